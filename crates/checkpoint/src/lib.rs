@@ -1,0 +1,1 @@
+//! Streaming quantisation and dequantisation of safetensors models.

@@ -1,0 +1,3 @@
+//! The tensorbits command line.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Coordinate and control graphs with index queries, after rocRoller's KernelGraph.

@@ -1,0 +1,1 @@
+//! Accelerator memory layouts compiled from coordinate graphs.

@@ -1,0 +1,1 @@
+//! Block quantisation to MX, NVFP4 and scaled FP8.

@@ -1,0 +1,1 @@
+//! Tensor shapes and storage formats, after Ascend's AICPU API.

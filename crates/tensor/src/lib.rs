@@ -1,0 +1,1 @@
+//! Validated, named tensors and element types, after Ascend's AICPU API.

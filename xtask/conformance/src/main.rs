@@ -1,0 +1,3 @@
+//! The cross-crate suite: data files run through the facade's public API.
+
+fn main() {}
