@@ -1,1 +1,15 @@
-//! Tensor shapes and storage formats, after Ascend's AICPU API.
+#![doc = include_str!("../README.md")]
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod algebra;
+mod error;
+mod format;
+mod shape;
+mod text;
+
+pub use error::{FormatError, ParseShapeError, ShapeError};
+pub use format::Format;
+pub use shape::TensorShape;

@@ -1,1 +1,26 @@
-//! Validated, named tensors and element types, after Ascend's AICPU API.
+#![doc = include_str!("../README.md")]
+#![no_std]
+
+extern crate alloc;
+
+mod access;
+mod data;
+mod data_type;
+mod desc;
+mod element;
+mod error;
+mod tensor;
+
+pub use data::Data;
+pub use data_type::{DataType, DlpackType};
+pub use desc::TensorDesc;
+pub use element::{Element, SliceElement};
+pub use error::{ParseDataTypeError, TensorError, TensorErrorKind};
+pub use half::{bf16, f16};
+pub use tensor::Tensor;
+pub use tensorbits_shape::{Format, ShapeError, TensorShape};
+
+/// The types under the names that AICPU gives them, for porting kernels.
+pub mod aicpu {
+    pub use crate::{DataType, Format, TensorDesc as Tensor, TensorShape};
+}
