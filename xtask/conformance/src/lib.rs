@@ -1,0 +1,12 @@
+//! The cross-crate suite: data files run through the facade's public API.
+//!
+//! A [`Suite`] reads one JSON file and reports each case to a [`Recorder`]. To add one, put its
+//! file in `cases/`, write a module under `src/suites/` and give it a line in [`SUITES`].
+
+mod recorder;
+mod runner;
+mod suites;
+
+pub use recorder::Recorder;
+pub use runner::{Suite, present_in, run};
+pub use suites::SUITES;
