@@ -1,3 +1,39 @@
-//! Repository automation.
+//! Repository automation: `cargo xtask COMMAND`, with one module per command.
 
-fn main() {}
+mod cargo;
+mod ci;
+mod conformance;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// A command's name, its arguments and purpose, and the function that takes those arguments.
+type Task = (&'static str, &'static str, fn(&[OsString]) -> anyhow::Result<()>);
+
+#[rustfmt::skip]
+const TASKS: &[Task] = &[
+    ("ci", "[STEP]...  run every check that needs only a Rust toolchain, or the steps named", ci::run),
+    ("conformance", "[--exhaustive] [--vectors DIR]  run the cross-crate suite", conformance::run),
+];
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args_os().skip(1);
+    let command = arguments.next().unwrap_or_default();
+    let Some((_, _, run)) = TASKS.iter().find(|(name, ..)| command == *name) else {
+        let lines = TASKS.iter().map(|(name, usage, _)| format!("\n  cargo xtask {name} {usage}"));
+        let usage = format!("Usage:{}", lines.collect::<String>());
+        if command == "--help" || command == "-h" {
+            println!("{usage}");
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("{usage}");
+        return ExitCode::from(2);
+    };
+    match run(&arguments.collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
