@@ -19,7 +19,7 @@ impl TensorShape {
         let elements = self.try_num_elements()?;
         let mut dims = Dims::from_slice(dims.as_ref());
         let Some(axis) = dims.iter().position(|&dim| dim == UNKNOWN) else {
-            let reshaped = Self::from_dims(dims);
+            let reshaped = Self::new(dims);
             return match reshaped.try_num_elements()? {
                 found if found == elements => Ok(reshaped),
                 found => Err(ShapeError::ElementCount { expected: elements, found }),
@@ -31,7 +31,7 @@ impl TensorShape {
             return Err(ShapeError::NotInferable { axis, elements, others });
         }
         dims[axis] = elements / others;
-        Ok(Self::from_dims(dims))
+        Ok(Self::new(dims))
     }
 
     /// The shape of an elementwise operation on tensors of these two shapes.

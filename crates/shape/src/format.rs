@@ -6,6 +6,7 @@ use core::str::FromStr;
 
 use crate::FormatError;
 
+const PREFIX: &str = "FORMAT_";
 const PRIMARY_MASK: i32 = 0xFF;
 const SUB_FORMAT_SHIFT: u32 = 8;
 const SUB_FORMAT_MASK: i32 = 0xFFFF << SUB_FORMAT_SHIFT;
@@ -152,16 +153,27 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self, FormatError> {
         let unknown = || FormatError::Name(text.into());
-        let spelling = text.to_ascii_lowercase().replace('-', "_");
-        let mut parts = spelling.strip_prefix("format_").unwrap_or(&spelling).split(':');
+        let mut parts = text.split(':');
         let name = parts.next().unwrap_or_default();
-        let primary = Self::primaries().find(|format| format.name().eq_ignore_ascii_case(name));
+        let bare = name.split_at_checked(PREFIX.len()).filter(|(start, _)| spells(start, PREFIX));
+        let name = bare.map_or(name, |(_, name)| name);
+        let primary = Self::primaries().find(|format| spells(name, format.name()));
         parts.try_fold(primary.ok_or_else(unknown)?, |format, part| match part.split_once('=') {
-            Some(("sub", sub)) => Ok(format.with_sub_format(sub.parse().map_err(|_| unknown())?)),
-            Some(("c0", c0)) => format.with_c0(c0.parse().map_err(|_| unknown())?),
+            Some((key, sub)) if spells(key, "sub") => {
+                Ok(format.with_sub_format(sub.parse().map_err(|_| unknown())?))
+            }
+            Some((key, c0)) if spells(key, "c0") => {
+                format.with_c0(c0.parse().map_err(|_| unknown())?)
+            }
             _ => Err(unknown()),
         })
     }
+}
+
+/// Whether `text` is `name`, in any letter case and with `-` for `_`.
+fn spells(text: &str, name: &str) -> bool {
+    let folded = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    text.bytes().map(folded).eq(name.bytes().map(folded))
 }
 
 impl TryFrom<String> for Format {

@@ -7,7 +7,10 @@ extern crate alloc;
 mod algebra;
 mod error;
 mod format;
+#[cfg(feature = "serde")]
+mod serialize;
 mod shape;
+mod storage;
 mod text;
 
 pub use error::{FormatError, ParseShapeError, ShapeError};

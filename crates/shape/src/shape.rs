@@ -1,13 +1,16 @@
 //! The shape itself: what AICPU stores, and the questions that one shape can answer.
 
 use alloc::vec::Vec;
+use core::fmt;
 use core::ops::Deref;
 
 use smallvec::SmallVec;
 
+use crate::storage::{INLINE_RANK, Storage};
 use crate::{Format, ShapeError};
 
-pub(crate) type Dims = SmallVec<[i64; 6]>;
+/// Dims that are being worked on.
+pub(crate) type Dims = SmallVec<[i64; INLINE_RANK]>;
 
 /// The dims of a tensor and the format that they are stored in.
 ///
@@ -17,14 +20,9 @@ pub(crate) type Dims = SmallVec<[i64; 6]>;
 ///
 /// `==` compares everything stored, the format included. To compare dims alone, see
 /// [`is_identical_to`](Self::is_identical_to).
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, PartialEq, Eq, Hash)]
 #[doc(alias = "CreateTensorShape")]
-pub struct TensorShape {
-    dims: Dims,
-    unknown_rank: bool,
-    format: Format,
-}
+pub struct TensorShape(pub(crate) Storage);
 
 impl TensorShape {
     /// The usual marker of an unknown dim.
@@ -33,24 +31,19 @@ impl TensorShape {
     pub const UNKNOWN_RANK_DIMS: [i64; 1] = [-2];
 
     /// A shape with these dims, in the format `ND`.
-    #[inline]
+    #[inline(always)]
     pub fn new(dims: impl AsRef<[i64]>) -> Self {
-        Self::from_dims(Dims::from_slice(dims.as_ref()))
-    }
-
-    #[inline]
-    pub(crate) const fn from_dims(dims: Dims) -> Self {
-        Self { dims, unknown_rank: false, format: Format::ND }
+        Self(Storage::new(dims.as_ref()))
     }
 
     /// A shape with no dims and one element, in the format `ND`.
     pub const fn scalar() -> Self {
-        Self::from_dims(Dims::new_const())
+        Self(Storage::SCALAR)
     }
 
     /// A shape of unknown rank, in the format `ND`.
     pub const fn unknown() -> Self {
-        Self { dims: Dims::new_const(), unknown_rank: true, format: Format::ND }
+        Self(Storage::UNKNOWN)
     }
 
     /// A shape from sizes as slices and array libraries count them, in the format `ND`.
@@ -65,7 +58,7 @@ impl TensorShape {
     #[inline]
     #[must_use]
     pub fn with_format(mut self, format: Format) -> Self {
-        self.format = format;
+        self.0.set_format(format);
         self
     }
 
@@ -73,14 +66,14 @@ impl TensorShape {
     #[doc(alias = "GetFormat")]
     #[inline]
     pub fn format(&self) -> Format {
-        self.format
+        self.0.format()
     }
 
     /// Sets the format. It is not checked against the rank.
     #[doc(alias = "SetFormat")]
     #[inline]
     pub fn set_format(&mut self, format: Format) {
-        self.format = format;
+        self.0.set_format(format);
     }
 
     /// Whether the rank is unknown: the flag is set, or the dims are
@@ -88,7 +81,7 @@ impl TensorShape {
     #[doc(alias = "GetUnknownRank")]
     #[inline]
     pub fn unknown_rank(&self) -> bool {
-        self.unknown_rank || *self.dims == Self::UNKNOWN_RANK_DIMS
+        self.0.unknown_rank()
     }
 
     /// Sets or clears the unknown-rank flag. The dims are kept, but while the flag is set only
@@ -96,27 +89,29 @@ impl TensorShape {
     #[doc(alias = "SetUnknownRank")]
     #[inline]
     pub fn set_unknown_rank(&mut self, unknown_rank: bool) {
-        self.unknown_rank = unknown_rank;
+        self.0.set_unknown_rank_flag(unknown_rank);
     }
 
     /// The dims as they were set, unknown ones included.
     #[doc(alias = "GetDimSizes")]
     #[inline]
     pub fn dim_sizes(&self) -> &[i64] {
-        &self.dims
+        self.0.dims()
     }
 
     /// Replaces all dims. The format and the unknown-rank flag stay as they are.
     #[doc(alias = "SetDimSizes")]
     #[inline]
     pub fn set_dim_sizes(&mut self, dims: impl AsRef<[i64]>) {
-        self.dims = Dims::from_slice(dims.as_ref());
+        let flag = self.0.unknown_rank_flag();
+        *self = Self::new(dims).with_format(self.format());
+        self.set_unknown_rank(flag);
     }
 
     /// The dims, unless the rank is unknown.
     #[inline]
     pub(crate) fn ranked_dims(&self) -> Option<&[i64]> {
-        (!self.unknown_rank()).then_some(&self.dims)
+        (!self.unknown_rank()).then_some(self.dim_sizes())
     }
 
     /// The dim on `axis`, negative if it is unknown. `None` if there is no such axis or the rank
@@ -124,7 +119,7 @@ impl TensorShape {
     #[doc(alias = "GetDimSize")]
     #[inline]
     pub fn dim_size(&self, axis: usize) -> Option<i64> {
-        self.ranked_dims()?.get(axis).copied()
+        self.0.dim(axis)
     }
 
     /// The number of dims, unless it is unknown.
@@ -154,6 +149,9 @@ impl TensorShape {
 
     #[inline]
     fn known_dims(&self) -> Result<&[i64], ShapeError> {
+        if self.num_elements().is_some() {
+            return Ok(self.dim_sizes());
+        }
         let dims = self.ranked_dims().ok_or(ShapeError::UnknownRank)?;
         match dims.iter().position(|&dim| dim < 0) {
             Some(axis) => Err(ShapeError::UnknownDim { axis, found: dims[axis] }),
@@ -166,16 +164,13 @@ impl TensorShape {
     #[doc(alias = "NumElements")]
     #[inline]
     pub fn num_elements(&self) -> Option<i64> {
-        self.try_num_elements().ok()
+        self.0.count()
     }
 
     /// The product of the dims, or the reason why there is none.
     #[inline]
     pub fn try_num_elements(&self) -> Result<i64, ShapeError> {
-        let dims = self.known_dims()?;
-        let product = dims.iter().try_fold(1_i64, |product, &dim| product.checked_mul(dim));
-        // A later 0 undoes an overflow.
-        product.or_else(|| dims.contains(&0).then_some(0)).ok_or(ShapeError::Overflow)
+        self.num_elements().ok_or_else(|| self.known_dims().err().unwrap_or(ShapeError::Overflow))
     }
 
     /// The row-major strides, in elements: each is the product of the dims after its axis.
@@ -184,7 +179,7 @@ impl TensorShape {
     #[inline]
     pub fn strides(
         &self,
-    ) -> Result<impl Deref<Target = [i64]> + core::fmt::Debug + use<>, ShapeError> {
+    ) -> Result<impl Deref<Target = [i64]> + Clone + fmt::Debug + use<>, ShapeError> {
         let mut strides = Dims::from_slice(self.known_dims()?);
         let mut next = Some(1_i64);
         for slot in strides.iter_mut().rev() {
@@ -197,6 +192,8 @@ impl TensorShape {
 
     /// The row-major position of the element at `index`.
     ///
+    /// Fails unless the shape has an element count and holds `index`.
+    ///
     /// ```
     /// # use tensorbits_shape::TensorShape;
     /// assert_eq!(TensorShape::new([2, 3, 4]).offset_of(&[1, 2, 3]), Ok(23));
@@ -204,18 +201,46 @@ impl TensorShape {
     /// ```
     #[inline]
     pub fn offset_of(&self, index: &[i64]) -> Result<i64, ShapeError> {
-        let dims = self.known_dims()?;
-        if index.len() != dims.len() {
-            return Err(ShapeError::IndexRank { rank: dims.len(), found: index.len() });
+        self.checked_offset_of(index).ok_or_else(|| self.index_error(index))
+    }
+
+    /// As [`offset_of`](Self::offset_of), without the reason for a failure.
+    #[inline]
+    pub fn checked_offset_of(&self, index: &[i64]) -> Option<i64> {
+        let dims = self.dim_sizes();
+        if self.num_elements().is_none() || index.len() != dims.len() {
+            return None;
         }
-        let mut offset = Some(0_i64);
-        for (axis, (&size, &found)) in dims.iter().zip(index).enumerate() {
-            if !(0..size).contains(&found) {
-                return Err(ShapeError::IndexOutOfBounds { axis, size, found });
+        // An offset in bounds is below the count. Only an empty shape can wrap on the way, and its
+        // axis of size 0 refuses every index. As unsigned numbers, negative ones are too large.
+        index.iter().zip(dims).try_fold(0_i64, |offset, (&found, &size)| {
+            ((found as u64) < size as u64).then(|| offset.wrapping_mul(size).wrapping_add(found))
+        })
+    }
+
+    #[cold]
+    fn index_error(&self, index: &[i64]) -> ShapeError {
+        if let Err(error) = self.try_num_elements() {
+            return error;
+        }
+        let (dims, rank) = (self.dim_sizes(), self.dim_sizes().len());
+        let outside = |&axis: &usize| !(0..dims[axis]).contains(&index[axis]);
+        match (index.len() == rank).then(|| (0..rank).find(outside)).flatten() {
+            Some(axis) => {
+                ShapeError::IndexOutOfBounds { axis, size: dims[axis], found: index[axis] }
             }
-            offset = offset.and_then(|offset| offset.checked_mul(size)?.checked_add(found));
+            None => ShapeError::IndexRank { rank, found: index.len() },
         }
-        offset.ok_or(ShapeError::Overflow)
+    }
+}
+
+impl fmt::Debug for TensorShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TensorShape")
+            .field("dims", &self.dim_sizes())
+            .field("unknown_rank", &self.0.unknown_rank_flag())
+            .field("format", &self.format())
+            .finish()
     }
 }
 
@@ -228,7 +253,7 @@ impl Default for TensorShape {
 
 impl FromIterator<i64> for TensorShape {
     fn from_iter<I: IntoIterator<Item = i64>>(dims: I) -> Self {
-        Self::from_dims(dims.into_iter().collect())
+        Self::new(dims.into_iter().collect::<Dims>())
     }
 }
 
