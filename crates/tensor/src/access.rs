@@ -1,6 +1,7 @@
 //! Reading and writing the elements of a validated tensor.
 
 use alloc::borrow::Cow;
+use alloc::vec::Vec;
 
 use crate::element::read_packed;
 use crate::{Element, ShapeError, SliceElement, Tensor, TensorError, TensorErrorKind};
@@ -12,7 +13,7 @@ impl Tensor<'_> {
     #[inline]
     pub fn get<T: Element>(&self, index: &[i64]) -> Result<T, TensorError> {
         self.require_data_type(T::DATA_TYPE)?;
-        Ok(T::read(self.bytes(), self.position(index)?))
+        Ok(T::read(&self.data, self.position(index)?))
     }
 
     /// Element `index` of a tensor of rank 1. Fails on any other rank, and as [`get`](Self::get).
@@ -40,8 +41,17 @@ impl Tensor<'_> {
 
     #[inline]
     fn position(&self, index: &[i64]) -> Result<usize, TensorError> {
-        // An offset is below the element count, which fits in a usize.
-        self.shape().offset_of(index).map(|offset| offset as usize).map_err(|e| self.error(e))
+        match self.shape().checked_offset_of(index) {
+            // An offset is below the element count, which fits in a usize.
+            Some(offset) => Ok(offset as usize),
+            // A copy, so that the caller's index can stay in registers on the usual path.
+            None => Err(self.index_error(index.to_vec())),
+        }
+    }
+
+    #[cold]
+    fn index_error(&self, index: Vec<i64>) -> TensorError {
+        self.error(self.shape().offset_of(&index).expect_err("the index was refused"))
     }
 
     /// All elements, in row-major order.

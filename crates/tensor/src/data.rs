@@ -1,6 +1,7 @@
 //! A tensor's bytes, owned or borrowed.
 
 use alloc::borrow::Cow;
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt;
 use core::ops::Deref;
@@ -9,8 +10,8 @@ use bytemuck::{BoxBytes, NoUninit, Pod};
 
 /// The bytes of a tensor: a shared borrow, an exclusive borrow or an owned buffer.
 ///
-/// Made with `From` from a slice, an array reference or a `Vec` of any plain type, none of which
-/// is copied. A `Vec` gives up its spare capacity. Cloning copies all but a shared borrow.
+/// Made with `From` from a slice, an array reference, a `Box` or a `Vec` of any plain type, none of
+/// which is copied. A `Vec` gives up its spare capacity. Cloning copies all but a shared borrow.
 pub struct Data<'a>(Storage<'a>);
 
 enum Storage<'a> {
@@ -18,9 +19,6 @@ enum Storage<'a> {
     Exclusive(&'a mut [u8]),
     Owned(BoxBytes),
 }
-
-/// The widest alignment that any element needs.
-const MAX_ALIGNMENT: usize = 8;
 
 impl<'a> Data<'a> {
     /// Borrows `len` bytes of foreign memory for reading. `None` if `pointer` is null.
@@ -71,7 +69,7 @@ impl<'a> Data<'a> {
         }
     }
 
-    /// An owned copy of `bytes`, whose length is a multiple of `alignment`.
+    /// An owned copy of `bytes`, whose length must be a multiple of `alignment`.
     fn copied(bytes: &[u8], alignment: usize) -> BoxBytes {
         fn words<Word: Pod>(bytes: &[u8]) -> BoxBytes {
             bytemuck::box_bytes_of(
@@ -89,6 +87,14 @@ impl<'a> Data<'a> {
     /// An owned, aligned copy of the first `len` bytes.
     pub(crate) fn to_aligned(&self, len: usize, alignment: usize) -> Data<'static> {
         Data(Storage::Owned(Self::copied(&self[..len], alignment)))
+    }
+
+    /// A shared borrow once more, or else an aligned copy of the first `len` bytes.
+    pub(crate) fn duplicate(&self, len: usize, alignment: usize) -> Self {
+        match self.0 {
+            Storage::Shared(bytes) => bytes.into(),
+            _ => self.to_aligned(len, alignment),
+        }
     }
 
     /// The owned buffer, or the borrow back.
@@ -140,11 +146,8 @@ impl Deref for Data<'_> {
 
 impl Clone for Data<'_> {
     fn clone(&self) -> Self {
-        match self.0 {
-            Storage::Shared(bytes) => bytes.into(),
-            // The element type is not known here, so take the widest that the length allows.
-            _ => self.to_aligned(self.len(), 1 << (self.len() | MAX_ALIGNMENT).trailing_zeros()),
-        }
+        // The element type is not known here. Validation aligns owned data that needs it.
+        self.duplicate(self.len(), 1)
     }
 }
 
@@ -182,10 +185,31 @@ impl<'a, T: Pod> From<&'a mut [T]> for Data<'a> {
     }
 }
 
+impl<'a, T: Pod, const N: usize> From<&'a mut [T; N]> for Data<'a> {
+    #[inline]
+    fn from(elements: &'a mut [T; N]) -> Self {
+        elements.as_mut_slice().into()
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Vec<T>> for Data<'a> {
+    #[inline]
+    fn from(elements: &'a mut Vec<T>) -> Self {
+        elements.as_mut_slice().into()
+    }
+}
+
+impl<T: Pod> From<Box<[T]>> for Data<'_> {
+    #[inline]
+    fn from(elements: Box<[T]>) -> Self {
+        Self(Storage::Owned(bytemuck::box_bytes_of(elements)))
+    }
+}
+
 impl<T: Pod> From<Vec<T>> for Data<'_> {
     #[inline]
     fn from(elements: Vec<T>) -> Self {
-        Self(Storage::Owned(bytemuck::box_bytes_of(elements.into_boxed_slice())))
+        elements.into_boxed_slice().into()
     }
 }
 

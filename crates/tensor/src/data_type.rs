@@ -16,7 +16,7 @@ struct Row {
 }
 
 macro_rules! cell {
-    (_) => {
+    ($(_)?) => {
         None
     };
     ($value:expr) => {
@@ -27,7 +27,8 @@ macro_rules! cell {
 macro_rules! data_types {
     ($(
         $(#[$attribute:meta])*
-        $variant:ident: $name:literal, $bits:tt, $ascend:tt, $safetensors:tt, $dlpack:tt, $onnx:tt;
+        $variant:ident: $name:literal, $bits:tt, ($($code:literal, $ascend:literal)?),
+        $safetensors:tt, $dlpack:tt, $onnx:tt;
     )*) => {
         /// The type of a tensor's elements.
         ///
@@ -45,7 +46,7 @@ macro_rules! data_types {
         #[cfg_attr(feature = "serde", serde(try_from = "String", into = "&str"))]
         #[non_exhaustive]
         pub enum DataType {
-            $($(#[$attribute])* $variant,)*
+            $($(#[$attribute])* $(#[doc(alias = $ascend)])? $variant,)*
         }
 
         impl DataType {
@@ -56,7 +57,7 @@ macro_rules! data_types {
         const ROWS: &[Row] = &[$(Row {
             name: $name,
             bits: cell!($bits),
-            ascend: cell!($ascend),
+            ascend: cell!($(($code, $ascend))?),
             safetensors: cell!($safetensors),
             dlpack_code: cell!($dlpack),
             onnx: cell!($onnx),
@@ -76,19 +77,19 @@ data_types! {
     /// IEEE 754 binary64.
     Float64: "float64", 64, (11, "DT_DOUBLE"), "F64", 2, 11;
     /// E3M4 with infinities and NaNs.
-    Float8E3M4: "float8_e3m4", 8, _, _, 7, _;
+    Float8E3M4: "float8_e3m4", 8, (), _, 7, _;
     /// E4M3 with infinities. What is usually called E4M3 is [`Self::Float8E4M3Fn`].
-    Float8E4M3: "float8_e4m3", 8, _, _, 8, _;
+    Float8E4M3: "float8_e4m3", 8, (), _, 8, _;
     /// E4M3 with a bias of 11, no infinities, and NaN in place of -0.
-    Float8E4M3B11Fnuz: "float8_e4m3b11fnuz", 8, _, _, 9, _;
+    Float8E4M3B11Fnuz: "float8_e4m3b11fnuz", 8, (), _, 9, _;
     /// OCP's E4M3: no infinities, and values up to 448.
     Float8E4M3Fn: "float8_e4m3fn", 8, (36, "DT_FLOAT8_E4M3FN"), "F8_E4M3", 10, 17;
     /// E4M3 with no infinities, and NaN in place of -0.
-    Float8E4M3Fnuz: "float8_e4m3fnuz", 8, _, "F8_E4M3FNUZ", 11, 18;
+    Float8E4M3Fnuz: "float8_e4m3fnuz", 8, (), "F8_E4M3FNUZ", 11, 18;
     /// OCP's E5M2: the upper half of a binary16.
     Float8E5M2: "float8_e5m2", 8, (35, "DT_FLOAT8_E5M2"), "F8_E5M2", 12, 19;
     /// E5M2 with no infinities, and NaN in place of -0.
-    Float8E5M2Fnuz: "float8_e5m2fnuz", 8, _, "F8_E5M2FNUZ", 13, 20;
+    Float8E5M2Fnuz: "float8_e5m2fnuz", 8, (), "F8_E5M2FNUZ", 13, 20;
     /// A power of two: the scale of an MX block.
     Float8E8M0Fnu: "float8_e8m0fnu", 8, (37, "DT_FLOAT8_E8M0"), "F8_E8M0", 14, 24;
     /// Huawei's 8-bit float of tapered precision.
@@ -120,7 +121,7 @@ data_types! {
     /// An unsigned 2-bit integer.
     UInt2: "uint2", 2, (32, "DT_UINT2"), _, 1, 25;
     /// An unsigned 4-bit integer.
-    UInt4: "uint4", 4, _, _, 1, 21;
+    UInt4: "uint4", 4, (), _, 1, 21;
     /// A `u8`.
     UInt8: "uint8", 8, (4, "DT_UINT8"), "U8", 1, 2;
     /// A `u16`.
@@ -206,6 +207,7 @@ impl DataType {
     }
 
     /// The alignment that a slice of these elements needs, in bytes.
+    #[inline]
     pub(crate) fn alignment(self) -> usize {
         match (self, self.bits()) {
             (Self::Complex32 | Self::Complex64 | Self::Complex128, Some(bits)) => {

@@ -92,6 +92,13 @@ impl<'a> TensorDesc<'a> {
         self.data.as_deref()
     }
 
+    /// All the bytes that were set, for writing. `None` if there are none, or they are behind a
+    /// shared borrow.
+    #[doc(alias = "GetData")]
+    pub fn data_mut(&mut self) -> Option<&mut [u8]> {
+        self.data.as_mut()?.as_mut()
+    }
+
     /// Borrows or takes over `data` without a copy. The data size stays as it is. For a foreign
     /// pointer, see [`Data::from_raw_parts`].
     #[doc(alias = "SetData")]

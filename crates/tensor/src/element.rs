@@ -23,33 +23,32 @@ pub trait Element: Copy {
 /// That leaves out `bool`, for which not every byte is valid, and the packed types under 8 bits.
 pub trait SliceElement: Element + Pod {}
 
-#[inline]
-pub(crate) fn read_plain<T: Pod>(bytes: &[u8], position: usize) -> T {
-    let start = position * size_of::<T>();
-    bytemuck::pod_read_unaligned(&bytes[start..start + size_of::<T>()])
-}
-
-/// Reads field number `position` of a little-endian stream of `bits`-bit fields, `bits` under 8.
+/// Reads field number `position` of a little-endian stream of `bits`-bit fields, `bits` up to 8.
 #[inline]
 pub(crate) fn read_packed(bytes: &[u8], position: usize, bits: u32) -> u8 {
     // Eight fields take `bits` whole bytes. Counting in those keeps the products within a usize.
     let bit = position % 8 * bits as usize;
     let byte = position / 8 * bits as usize + bit / 8;
     let window = u16::from_le_bytes([bytes[byte], bytes.get(byte + 1).copied().unwrap_or(0)]);
-    (window >> (bit % 8)) as u8 & ((1 << bits) - 1)
+    ((window >> (bit % 8)) & ((1 << bits) - 1)) as u8
 }
 
+/// One row for each type that is as wide in Rust as in a tensor.
 macro_rules! slice_elements {
-    ($($rust:ty => $data_type:ident,)*) => {$(
+    ($($(#[$attribute:meta])* $rust:ty => $data_type:ident,)*) => {$(
+        $(#[$attribute])*
         impl Element for $rust {
             const DATA_TYPE: DataType = DataType::$data_type;
 
             #[inline]
             fn read(bytes: &[u8], position: usize) -> Self {
-                read_plain(bytes, position)
+                const WIDTH: usize = size_of::<$rust>();
+                const { assert!(WIDTH * 8 == DataType::$data_type.bits().unwrap() as usize) };
+                bytemuck::cast(bytes.as_chunks::<WIDTH>().0[position])
             }
         }
 
+        $(#[$attribute])*
         impl SliceElement for $rust {}
     )*};
 }
@@ -61,11 +60,41 @@ slice_elements! {
     [f16; 2] => Complex32, [f32; 2] => Complex64, [f64; 2] => Complex128,
 }
 
-impl Element for bool {
-    const DATA_TYPE: DataType = DataType::Bool;
+/// One row for each type that a function makes from a code of up to 8 bits, packed or not.
+macro_rules! coded_elements {
+    ($($(#[$attribute:meta])* $rust:ty => $data_type:ident by $from_code:expr,)*) => {$(
+        $(#[$attribute])*
+        impl Element for $rust {
+            const DATA_TYPE: DataType = DataType::$data_type;
 
-    #[inline]
-    fn read(bytes: &[u8], position: usize) -> Self {
-        bytes[position] != 0
+            #[inline]
+            fn read(bytes: &[u8], position: usize) -> Self {
+                const BITS: u32 = DataType::$data_type.bits().unwrap();
+                const { assert!(BITS <= 8) };
+                let from_code: fn(u8) -> Self = $from_code;
+                from_code(read_packed(bytes, position, BITS))
+            }
+        }
+    )*};
+}
+
+coded_elements! {
+    bool => Bool by |code| code != 0,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Tensor;
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    struct Nibble(u8);
+
+    coded_elements! { Nibble => UInt4 by Nibble, }
+
+    #[test]
+    fn one_row_adds_a_packed_type() {
+        let tensor = Tensor::new("x", DataType::UInt4, [3], &[0x21_u8, 0xF7]).unwrap();
+        assert_eq!([0, 1, 2].map(|at| tensor.get_1d::<Nibble>(at).unwrap()), [1, 2, 7].map(Nibble));
     }
 }

@@ -9,6 +9,8 @@ mod data_type;
 mod desc;
 mod element;
 mod error;
+#[cfg(feature = "serde")]
+mod serialize;
 mod tensor;
 
 pub use data::Data;

@@ -15,7 +15,7 @@ use crate::{Data, DataType, Format, SliceElement, TensorError, TensorErrorKind, 
 /// file: only [`as_slice`](Self::as_slice) and [`as_mut_slice`](Self::as_mut_slice) mind.
 ///
 /// `'a` covers both the name and the data. `==` compares the name, shape, type and bytes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Tensor<'a> {
     pub(crate) name: Cow<'a, str>,
     pub(crate) shape: TensorShape,
@@ -99,8 +99,10 @@ impl<'a> Tensor<'a> {
     ) -> Result<Self, TensorError> {
         let (name, shape) = (name.into(), shape.into());
         match shape.dim_sizes().iter().position(|&dim| dim == 0) {
-            Some(axis) => Err(TensorError::new(&name, TensorErrorKind::ZeroDim { axis })),
-            None => Self::new(name, data_type, shape, data),
+            Some(axis) if !shape.unknown_rank() => {
+                Err(TensorError::new(&name, TensorErrorKind::ZeroDim { axis }))
+            }
+            _ => Self::new(name, data_type, shape, data),
         }
     }
 
@@ -272,6 +274,14 @@ impl<'a> Tensor<'a> {
     pub fn into_vec<T: SliceElement>(self) -> Result<Vec<T>, TensorError> {
         self.require_data_type(T::DATA_TYPE)?;
         Ok(self.data.into_vec(self.size.bytes))
+    }
+}
+
+/// Copies the data, unless it is a shared borrow.
+impl Clone for Tensor<'_> {
+    fn clone(&self) -> Self {
+        let data = self.data.duplicate(self.size.bytes, self.data_type.alignment());
+        Self { name: self.name.clone(), shape: self.shape.clone(), data, ..*self }
     }
 }
 
