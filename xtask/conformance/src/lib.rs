@@ -10,3 +10,8 @@ mod suites;
 pub use recorder::Recorder;
 pub use runner::{Suite, present_in, run};
 pub use suites::SUITES;
+
+/// Runs the example in the porting guide as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/aicpu.md")]
+struct PortingGuide;

@@ -73,6 +73,8 @@ struct AlgebraCase {
 
 pub(super) fn run(text: &str, _exhaustive: bool, recorder: &mut Recorder) -> Result<()> {
     let vectors: Vectors = serde_json::from_str(text)?;
+    recorder.equal("data types with a case", vectors.data_types.len(), DataType::ALL.len());
+    recorder.equal("formats with a case", vectors.formats.len(), Format::primaries().len());
     vectors.data_types.iter().try_for_each(|case| data_type(case, recorder))?;
     for code in vectors.unassigned_data_types {
         recorder.equal(format_args!("data type {code}"), DataType::from_aicpu_code(code), None);
@@ -132,7 +134,12 @@ fn descriptor(case: &DescriptorCase, recorder: &mut Recorder) -> Result<()> {
             Call::Format(code) => desc.tensor_shape_mut().set_format(Format::from_code(*code)?),
             Call::UnknownRank(flag) => desc.tensor_shape_mut().set_unknown_rank(*flag),
             Call::DimSizes(dims) => desc.tensor_shape_mut().set_dim_sizes(dims),
-            Call::TensorShape(text) => desc.set_tensor_shape(text.parse::<TensorShape>()?),
+            Call::TensorShape(text) => {
+                let mut argument: TensorShape = text.parse()?;
+                desc.set_tensor_shape(&argument);
+                // The descriptor has a copy, so this must not show.
+                argument.set_dim_sizes([99]);
+            }
             Call::DataType(code) => desc.set_data_type(
                 DataType::from_aicpu_code(*code).with_context(|| format!("no data type {code}"))?,
             ),
