@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 
 /// The workspace's directory.
 pub(crate) fn root() -> &'static Path {
@@ -31,4 +32,22 @@ pub(crate) fn capture(command: &mut Command) -> Result<String> {
     let output = output.with_context(|| format!("cannot start `{line}`"))?;
     ensure!(output.status.success(), "`{line}` failed ({})", output.status);
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A library or program that cargo built, or found fresh.
+#[derive(Deserialize)]
+pub(crate) struct Artifact {
+    pub(crate) target: Target,
+    pub(crate) filenames: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Target {
+    pub(crate) name: String,
+}
+
+/// Runs a cargo command that compiles, and returns all that it needed, dependencies included.
+pub(crate) fn artifacts(command: &mut Command) -> Result<Vec<Artifact>> {
+    let messages = capture(command.args(["--quiet", "--message-format=json-render-diagnostics"]))?;
+    Ok(messages.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
 }

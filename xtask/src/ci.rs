@@ -3,6 +3,7 @@
 mod layering;
 mod metadata;
 mod no_std;
+mod outside;
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -29,6 +30,7 @@ const STEPS: &[Step] = &[
     ("test", |workspace| execute(&mut everything(workspace, "test"))),
     ("docs", docs),
     ("alone", each_crate_alone),
+    ("outside", outside::check),
     ("no-std", no_std::check),
     ("conformance", |_| execute(&mut conformance::command())),
 ];

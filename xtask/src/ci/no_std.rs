@@ -9,10 +9,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use super::metadata::{FACADE, Workspace};
-use crate::cargo::{capture, cargo, root};
+use crate::cargo::{artifacts, cargo, root};
 
 const WITHOUT_STD: [&str; 4] =
     ["tensorbits-shape", "tensorbits-tensor", "tensorbits-minifloat", FACADE];
@@ -63,12 +62,10 @@ fn links_std(workspace: &Workspace, package: &str, features: &str) -> Result<boo
 
 /// Checks `package` with only `features`, and returns the path of its metadata file.
 fn checked_library(package: &str, features: &str) -> Result<String> {
-    let mut check = cargo(["check", "--quiet", "--message-format=json-render-diagnostics"]);
-    check.args(["--no-default-features", "--features", features, "--package", package]);
+    let mut check = cargo(["check", "--no-default-features"]);
+    check.args(["--features", features, "--package", package]);
     let library = package.replace('-', "_");
-    let messages = capture(&mut check)?;
-    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let artifact = messages.find(|message| message["target"]["name"] == library.as_str());
-    let path = artifact.and_then(|artifact| artifact["filenames"][0].as_str().map(String::from));
+    let artifact = artifacts(&mut check)?.into_iter().find(|built| built.target.name == library);
+    let path = artifact.and_then(|artifact| artifact.filenames.into_iter().next());
     path.with_context(|| format!("cargo named no output for {package}"))
 }
