@@ -40,7 +40,7 @@ fn libraries_built_for(workspace: &Workspace, folder: &str) -> Result<BTreeSet<S
         &format!("dependencies.tensorbits-{folder}.path = {path}"),
     ];
     fs::write(&manifest, lines.join("\n"))?;
-    fs::write(project.path().join("lib.rs"), format!("pub use tensorbits_{folder}::*;"))?;
+    fs::write(project.path().join("lib.rs"), format!("pub use tensorbits_{folder};"))?;
     // The same versions and the same target directory, so that little is built twice.
     fs::copy(root().join("Cargo.lock"), project.path().join("Cargo.lock"))?;
     let mut check = cargo(["check", "--manifest-path"]);
