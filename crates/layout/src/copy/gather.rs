@@ -1,0 +1,43 @@
+//! Copies element by element, from a table of offsets.
+
+use std::convert::Infallible;
+
+use super::fill::element_bytes;
+use super::{Elements, packed};
+use crate::threads;
+
+/// The table entry of a place that is padding.
+pub(crate) const NO_SOURCE: u32 = u32::MAX;
+const CHUNK: usize = 4096;
+
+pub(super) fn run(table: &[u32], elements: Elements, source: &[u8], target: &mut [u8]) {
+    let threads = threads::count_for(4 * size_of_val(table));
+    let Elements { bits, fill } = elements;
+    let Ok(()) =
+        threads::try_chunks(threads, target, (0, elements.bytes(CHUNK)), &|number, target| {
+            let table = &table[number * CHUNK..table.len().min((number + 1) * CHUNK)];
+            match bits {
+                8 => whole::<1>(table, fill, source, target),
+                16 => whole::<2>(table, fill, source, target),
+                32 => whole::<4>(table, fill, source, target),
+                64 => whole::<8>(table, fill, source, target),
+                _ => {
+                    let codes = &mut [0; CHUNK][..table.len()];
+                    for (code, &at) in codes.iter_mut().zip(table) {
+                        let read = || packed::get(source, bits, at as usize);
+                        *code = if at == NO_SOURCE { fill as u8 } else { read() };
+                    }
+                    packed::write(codes, bits, target, 0);
+                }
+            }
+            Ok::<_, Infallible>(())
+        });
+}
+
+fn whole<const SIZE: usize>(table: &[u32], fill: u64, source: &[u8], target: &mut [u8]) {
+    let fill: [u8; SIZE] = std::array::from_fn(|at| element_bytes(fill, SIZE)[at]);
+    let source = source.as_chunks().0;
+    for (element, &at) in target.as_chunks_mut().0.iter_mut().zip(table) {
+        *element = *source.get(at as usize).unwrap_or(&fill);
+    }
+}

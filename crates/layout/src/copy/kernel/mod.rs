@@ -1,0 +1,198 @@
+//! Moves a tile of bytes, in the way that suits its strides.
+//!
+//! Each kind of kernel moves a *cell*, the innermost part of the tile, at each of a table of
+//! offsets. The loops that the table leaves over are walked outside the vector code.
+
+mod prefetch;
+mod runs;
+mod shuffle;
+mod transpose;
+
+use fearless_simd::Level;
+use smallvec::SmallVec;
+
+use self::shuffle::Shuffle;
+use self::transpose::Transpose;
+use super::block::{Axis, Block, walk};
+use super::tile::Tiling;
+
+/// The bytes in the narrowest vector.
+pub(super) const VECTOR: usize = 16;
+/// With fewer runs than this, preparing a vector kernel takes longer than copying them one by one.
+const FEW_RUNS: usize = 256;
+
+/// About how much one call moves.
+const CALL_BYTES: usize = 16 << 10;
+
+/// Offsets in the source and the target.
+#[derive(Clone, Copy, Default)]
+struct Offsets {
+    source: usize,
+    target: usize,
+}
+
+/// Steps of `step` indexes along an axis. If they do not divide it, the last one starts early and
+/// moves some bytes again, which spares every kernel a ragged edge.
+#[derive(Clone, Copy)]
+struct Steps {
+    axis: Axis,
+    step: usize,
+}
+
+type Loops = SmallVec<[Steps; 8]>;
+
+enum Cell {
+    Run(usize),
+    Transpose(Transpose),
+    Shuffle(Shuffle),
+}
+
+/// One call of a kernel: the buffers from its first cell on, and the offsets of the cells.
+struct Call<'a> {
+    source: &'a [u8],
+    target: &'a mut [u8],
+    cells: &'a [Offsets],
+    /// How far the next call's bytes lie from this one's, wrapping if they lie before.
+    ahead: Offsets,
+}
+
+pub(super) struct Kernel {
+    level: Level,
+    cell: Cell,
+    cells: Vec<Offsets>,
+    outer: Loops,
+}
+
+/// Copies a block of bytes.
+pub(super) fn copy(block: &Block, source: &[u8], target: &mut [u8]) {
+    let (run, outer) = block.runs();
+    if block.len() / run <= 8 || run >= 4096 {
+        return walk(outer, block.source, block.target, &mut |from, to| {
+            target[to..to + run].copy_from_slice(&source[from..from + run]);
+        });
+    }
+    Tiling::new(block, 1).parts(block, &mut |tile, repeats| {
+        Kernel::new(&tile).run_each(repeats, &source[tile.source..], &mut target[tile.target..]);
+    });
+}
+
+impl Kernel {
+    /// The kernel for tiles with the axes of `tile`.
+    pub(super) fn new(tile: &Block) -> Self {
+        let (run, outer) = tile.runs();
+        let (cell, mut loops) = if run >= VECTOR || tile.len() / run < FEW_RUNS {
+            (Cell::Run(run), outer.iter().map(|&axis| Steps::each(axis)).collect())
+        } else if let Some((transpose, loops)) = Transpose::new(run, outer) {
+            (Cell::Transpose(transpose), loops)
+        } else {
+            let (shuffle, loops) = Shuffle::new(&tile.axes);
+            (Cell::Shuffle(shuffle), loops)
+        };
+        let cell_bytes = tile.len() / loops.iter().map(Steps::count).product::<usize>();
+        let cells = table(&mut loops, (CALL_BYTES / cell_bytes.max(VECTOR)).max(1));
+        Self { level: Level::new(), cell, cells, outer: loops }
+    }
+
+    /// Moves the tile at the start of both buffers.
+    pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
+        self.run_each(&[], source, target);
+    }
+
+    /// Moves a tile for each index of `repeats`. Each call waits until the next one is known, so
+    /// that it can fetch that one's bytes while it moves its own.
+    fn run_each(&self, repeats: &[Axis], source: &[u8], target: &mut [u8]) {
+        let mut waiting: Option<Offsets> = None;
+        walk(repeats, 0, 0, &mut |from, to| {
+            walk_steps(&self.outer, Offsets { source: from, target: to }, &mut |next| {
+                if let Some(at) = waiting.replace(next) {
+                    self.call(at, next, source, target);
+                }
+            });
+        });
+        if let Some(at) = waiting {
+            self.call(at, at, source, target);
+        }
+    }
+
+    fn call(&self, at: Offsets, next: Offsets, source: &[u8], target: &mut [u8]) {
+        let ahead = Offsets {
+            source: next.source.wrapping_sub(at.source),
+            target: next.target.wrapping_sub(at.target),
+        };
+        let (source, target) = (&source[at.source..], &mut target[at.target..]);
+        let call = Call { source, target, cells: &self.cells, ahead };
+        match &self.cell {
+            Cell::Run(len) => runs::run(self.level, *len, call),
+            Cell::Transpose(transpose) => transpose.run(self.level, call),
+            Cell::Shuffle(shuffle) => shuffle.run(self.level, call),
+        }
+    }
+}
+
+impl Steps {
+    fn each(axis: Axis) -> Self {
+        Self { axis, step: 1 }
+    }
+
+    fn count(&self) -> usize {
+        self.axis.len.div_ceil(self.step)
+    }
+
+    fn offsets(self, base: Offsets) -> impl Iterator<Item = Offsets> {
+        starts(self.axis.len, self.step).map(move |index| Offsets {
+            source: base.source + index * self.axis.source,
+            target: base.target + index * self.axis.target,
+        })
+    }
+}
+
+/// The starts of steps that cover `len`, which is at least one step.
+#[inline(always)]
+fn starts(len: usize, step: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(step)).map(move |number| (number * step).min(len - step))
+}
+
+fn walk_steps(loops: &[Steps], base: Offsets, visit: &mut impl FnMut(Offsets)) {
+    match loops {
+        [] => visit(base),
+        [steps] => steps.offsets(base).for_each(visit),
+        [steps, faster @ ..] => steps.offsets(base).for_each(|at| walk_steps(faster, at, visit)),
+    }
+}
+
+/// The offsets of every step of `loops`.
+fn offsets(loops: &[Steps]) -> Vec<Offsets> {
+    let mut offsets = Vec::with_capacity(loops.iter().map(Steps::count).product());
+    offsets.push(Offsets::default());
+    for steps in loops.iter().rev() {
+        let faster = offsets.len();
+        for at in steps.offsets(Offsets::default()).skip(1) {
+            offsets.extend_from_within(..faster);
+            for offset in offsets.iter_mut().rev().take(faster) {
+                (offset.source, offset.target) =
+                    (offset.source + at.source, offset.target + at.target);
+            }
+        }
+    }
+    offsets
+}
+
+/// Takes about `wanted` steps of the innermost `loops` into a table.
+fn table(loops: &mut Loops, mut wanted: usize) -> Vec<Offsets> {
+    let mut inner = Loops::new();
+    while wanted > 1
+        && let Some(steps) = loops.pop()
+    {
+        let count = steps.count();
+        if count >= 2 * wanted {
+            // Equal shares keep the overlap of the last one small.
+            let len = count.div_ceil(count / wanted) * steps.step;
+            loops.push(Steps { step: len, ..steps });
+            inner.insert(0, Steps { axis: Axis { len, ..steps.axis }, ..steps });
+            break;
+        }
+        inner.insert(0, steps);
+        wanted /= count;
+    }
+    offsets(&inner)
+}

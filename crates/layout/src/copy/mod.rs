@@ -1,0 +1,108 @@
+//! Runs the passes of a plan.
+//!
+//! A strided pass is cut into `slab`s of the target, which threads share. Within a slab each
+//! `block` is walked in `tile`s that fit the cache, and a `kernel` moves each tile. Elements under
+//! 8 bits that do not move as whole bytes are `packed`: widened to a byte each on the way.
+
+mod block;
+mod fill;
+mod gather;
+mod kernel;
+mod packed;
+mod slab;
+mod tile;
+
+use bytemuck::Zeroable;
+
+pub(crate) use self::block::{Axis, Block};
+pub(crate) use self::gather::NO_SOURCE;
+use crate::LayoutError;
+
+/// Any multiple of this many elements fills whole bytes, at every width.
+const GROUP: usize = 4;
+
+/// The width of the elements, and the bits of those that are padding.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Elements {
+    pub(crate) bits: usize,
+    pub(crate) fill: u64,
+}
+
+impl Elements {
+    /// The bytes that `count` elements take.
+    pub(crate) fn bytes(self, count: usize) -> usize {
+        (count * self.bits).div_ceil(8)
+    }
+}
+
+/// Writes every place of one buffer, from another or with the fill.
+#[derive(Clone, Debug)]
+pub(crate) enum Pass {
+    Strided(Strided),
+    /// The source offset for each place, or `NO_SOURCE`.
+    Gather(Vec<u32>),
+}
+
+/// Blocks that together cover the target once. Padding may reach past its end.
+#[derive(Clone, Debug)]
+pub(crate) struct Strided {
+    pub(crate) copies: Vec<Block>,
+    pub(crate) padding: Vec<Block>,
+    pub(crate) source_places: usize,
+    pub(crate) target_places: usize,
+}
+
+impl Strided {
+    /// The pass that undoes this one, whose source must have had no padding.
+    pub(crate) fn inverse(self) -> Self {
+        Self {
+            copies: self.copies.iter().map(Block::inverse).collect(),
+            padding: Vec::new(),
+            source_places: self.target_places,
+            target_places: self.source_places,
+        }
+    }
+}
+
+impl Pass {
+    /// The pass for a tensor without elements.
+    pub(crate) fn fill(target_places: usize) -> Self {
+        let all = Block::new(0, 0, [Axis { len: target_places, source: 0, target: 1 }]);
+        let padding = Vec::from_iter((target_places > 0).then_some(all));
+        Self::Strided(Strided { copies: Vec::new(), padding, source_places: 0, target_places })
+    }
+
+    pub(crate) fn target_places(&self) -> usize {
+        match self {
+            Self::Strided(pass) => pass.target_places,
+            Self::Gather(sources) => sources.len(),
+        }
+    }
+
+    pub(crate) fn is_identity(&self) -> bool {
+        let Self::Strided(Strided { copies, source_places, target_places, .. }) = self else {
+            return false;
+        };
+        let all = Block::new(0, 0, [Axis { len: *source_places, source: 1, target: 1 }]);
+        source_places == target_places && copies[..] == [all]
+    }
+
+    /// Both buffers must have the lengths that were planned.
+    pub(crate) fn run(&self, elements: Elements, source: &[u8], target: &mut [u8]) {
+        match self {
+            Self::Strided(pass) => slab::run(pass, elements, source, target),
+            Self::Gather(sources) => gather::run(sources, elements, source, target),
+        }
+        // What is left of the last byte must not depend on what the buffer held.
+        if let (used @ 1.., Some(last)) =
+            (self.target_places() * elements.bits % 8, target.last_mut())
+        {
+            *last &= (1 << used) - 1;
+        }
+    }
+}
+
+pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>, LayoutError> {
+    let bytes = len.saturating_mul(size_of::<T>());
+    bytemuck::try_zeroed_vec(len).map_err(|()| LayoutError::Memory { bytes })
+}

@@ -1,0 +1,58 @@
+//! The oracle: a conversion done element by element, at the offsets that the graphs give.
+
+use proptest::test_runner::{Config, RngSeed};
+use tensorbits_layout::{Mapping, Plan};
+
+pub(crate) const WIDTHS: [u32; 6] = [4, 6, 8, 16, 32, 64];
+
+pub(crate) fn config(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() }
+}
+
+/// The offset of each element, in row-major order.
+pub(crate) fn offsets(mapping: &Mapping) -> Vec<usize> {
+    let (dims, mut query) = (mapping.dims(), mapping.offset_query().unwrap());
+    let mut index = vec![0; dims.len()];
+    let offset = |mut number: u64| {
+        for (index, size) in index.iter_mut().zip(dims).rev() {
+            (number, *index) = (number / size, number % size);
+        }
+        query.indexes(&index).unwrap()[0] as usize
+    };
+    (0..dims.iter().product()).map(offset).collect()
+}
+
+fn encode(values: &[u64], bits: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let (mut pending, mut count) = (0_u128, 0);
+    for &value in values {
+        (pending, count) = (pending | u128::from(value) << count, count + bits);
+        bytes.extend_from_slice(&pending.to_le_bytes()[..count / 8]);
+        (pending, count) = (pending >> (count / 8 * 8), count % 8);
+    }
+    bytes.extend((count > 0).then_some(pending as u8));
+    bytes
+}
+
+pub(crate) fn assert_converts(source: &Mapping, target: &Mapping, bits: u32) {
+    let places = |mapping: &Mapping| mapping.shape().num_elements().unwrap() as u64;
+    let scramble = |n: u64| (n ^ n >> 31).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let noise = |n: u64| scramble(scramble(n + 1)) >> (64 - bits);
+    let values: Vec<_> = (0..places(source)).map(noise).collect();
+    let fill = noise(places(target));
+    let mut expected = vec![fill; places(target) as usize];
+    offsets(source).iter().zip(offsets(target)).for_each(|(&from, to)| expected[to] = values[from]);
+    let (values, expected) = (encode(&values, bits as usize), encode(&expected, bits as usize));
+
+    let plan = Plan::new(source, target, bits).unwrap().with_fill(fill).unwrap();
+    for threads in [1, 3].into_iter().take(if expected.len() > 100_000 { 2 } else { 1 }) {
+        // One byte in, so that the buffer is unaligned.
+        let found = &mut vec![0xA5; 1 + plan.target_len()][1..];
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| plan.run(&values, found)).unwrap();
+        let difference = found.iter().zip(&expected).position(|(a, b)| a != b);
+        let (from, to) = (source.shape(), target.shape());
+        assert_eq!(found.len(), expected.len());
+        assert_eq!(difference, None, "{from} to {to}, {bits} bits, {threads} threads");
+    }
+}
