@@ -1,0 +1,156 @@
+//! Conversions between the wide types, all by way of f32.
+
+use bytemuck::cast_slice_mut;
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
+
+use super::lanes::{EXPONENT, MAGNITUDE, load, load_group, store, store_group};
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+use super::x86;
+use super::{Grid, Tile, level, tiles};
+use crate::rounding::{narrow_to_odd, rescale};
+use crate::{FloatType, Floats, FloatsMut};
+
+const QUIET: u32 = 0x0040_0000;
+
+/// Rounds to nearest, once. The lengths must be equal.
+pub fn convert(values: Floats<'_>, mut out: FloatsMut<'_>) {
+    match (values.float_type(), out.float_type()) {
+        (source, target) if source == target => out.into_bytes().copy_from_slice(values.bytes()),
+        (FloatType::F32, _) => from_f32(values.bytes(), out),
+        (FloatType::F64, FloatType::F32) => dispatch!(level(), _ => {
+            map(values.bytes(), out.into_bytes(), |value| (f64::from_le_bytes(value) as f32).to_le_bytes())
+        }),
+        (_, FloatType::F32) => to_f32(values, 0, out.into_bytes()),
+        _ => {
+            let tile = &mut Tile::<f32>::new().0;
+            for range in tiles(values.len()) {
+                let staged = cast_slice_mut(&mut tile[..range.len()]);
+                to_f32(values.slice(range.clone()), 0, staged);
+                from_f32(staged, out.slice(range));
+            }
+        }
+    }
+}
+
+/// Writes f32s that round to any narrow format as `values` themselves would.
+pub fn stage(values: Floats<'_>, out: &mut [f32]) {
+    to_f32(values, 0, cast_slice_mut(out));
+}
+
+/// As [`stage`], except that f64s are first multiplied by 2^`exponent`.
+pub(crate) fn to_f32(values: Floats<'_>, exponent: i32, out: &mut [u8]) {
+    let bytes = values.bytes();
+    dispatch!(level(), simd => match values.float_type() {
+        FloatType::F32 => out.copy_from_slice(bytes),
+        FloatType::F16 => widen::<_, true>(simd, bytes, out),
+        FloatType::Bf16 => widen::<_, false>(simd, bytes, out),
+        FloatType::F64 if exponent == 0 => {
+            map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes());
+        }
+        FloatType::F64 => map(bytes, out, |value| {
+            narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
+        }),
+    });
+}
+
+fn from_f32(bytes: &[u8], out: FloatsMut<'_>) {
+    let (target, out) = (out.float_type(), out.into_bytes());
+    dispatch!(level(), simd => match target {
+        FloatType::F32 => out.copy_from_slice(bytes),
+        FloatType::F16 => narrow::<_, true>(simd, bytes, out),
+        FloatType::Bf16 => narrow::<_, false>(simd, bytes, out),
+        FloatType::F64 => map(bytes, out, |value| f64::from(f32::from_le_bytes(value)).to_le_bytes()),
+    });
+}
+
+/// A loop that the compiler vectorises by itself.
+#[inline(always)]
+fn map<const FROM: usize, const TO: usize>(
+    bytes: &[u8],
+    out: &mut [u8],
+    convert: impl Fn([u8; FROM]) -> [u8; TO],
+) {
+    for (value, out) in bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
+        *out = convert(*value);
+    }
+}
+
+#[inline(always)]
+fn widen<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
+    let width = S::u8s::LEN;
+    for (bytes, out) in bytes.chunks(2 * width).zip(out.chunks_mut(4 * width)) {
+        let first = load(simd, bytes).bitcast();
+        let second = load(simd, bytes.get(width..).unwrap_or(&[])).bitcast();
+        let ([a, b], [c, d]) = match F16 {
+            true => (from_f16(simd, first), from_f16(simd, second)),
+            false => (from_bf16::<S>(first), from_bf16::<S>(second)),
+        };
+        store_group::<S>([a, b, c, d], out);
+    }
+}
+
+#[inline(always)]
+fn narrow<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
+    let width = S::u8s::LEN;
+    for (bytes, out) in bytes.chunks(4 * width).zip(out.chunks_mut(2 * width)) {
+        let [a, b, c, d] = load_group(simd, bytes);
+        let (first, second) = match F16 {
+            true => (to_f16(simd, [a, b]), to_f16(simd, [c, d])),
+            false => (to_bf16::<S>([a, b]), to_bf16::<S>([c, d])),
+        };
+        store::<S>(first.to_bytes(), out);
+        store::<S>(second.to_bytes(), out.get_mut(width..).unwrap_or(&mut []));
+    }
+}
+
+#[inline(always)]
+fn from_bf16<S: Simd>(halves: S::u16s) -> [S::u32s; 2] {
+    let (first, second) = halves.widen();
+    [first << 16, second << 16]
+}
+
+#[inline(always)]
+fn to_bf16<S: Simd>([first, second]: [S::u32s; 2]) -> S::u16s {
+    let (low, high) = first.bitcast::<S::u16s>().deinterleave(second.bitcast::<S::u16s>());
+    // An odd `high` turns a tie into more than half.
+    let rounded = (low | (high & 1)).simd_gt(0x8000).select(high + 1, high);
+    let nan = ((high & 0x7FFF) | low.min(1)).simd_gt((EXPONENT >> 16) as u16);
+    nan.select(high | (QUIET >> 16) as u16, rounded)
+}
+
+#[inline(always)]
+fn from_f16<S: Simd>(simd: S, halves: S::u16s) -> [S::u32s; 2] {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    if let Some(pair) = x86::from_f16(simd, halves) {
+        return pair;
+    }
+    let mut pair: [S::u32s; 2] = halves.widen().into();
+    for bits in &mut pair {
+        let fields = (*bits & 0x7FFF) << 13;
+        // Read as normal, a subnormal is (its value + the least normal) / 2.
+        let normal = S::f32s::from_bits(fields + ((127 - 15) << 23));
+        let finite = normal.min(normal + normal - 1.0 / 16384.0).to_bits();
+        let quiet = fields.simd_gt(0x7C00 << 13).select(fields | QUIET, fields);
+        let magnitude = fields.simd_lt(0x7C00 << 13).select(finite, quiet | EXPONENT);
+        *bits = magnitude | ((*bits & 0x8000) << 16);
+    }
+    let _ = simd;
+    pair
+}
+
+#[inline(always)]
+fn to_f16<S: Simd>(simd: S, mut pair: [S::u32s; 2]) -> S::u16s {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    if let Some(halves) = x86::to_f16(simd, pair) {
+        return halves;
+    }
+    for bits in &mut pair {
+        let magnitude = *bits & MAGNITUDE;
+        let number = Grid::F16.nearest_rank::<S>(magnitude.min(65536_f32.to_bits()));
+        let rank = magnitude.simd_gt(EXPONENT).select((magnitude | QUIET) >> 13, number);
+        *bits = (rank & 0x7FFF) | ((*bits >> 16) & 0x8000);
+    }
+    let _ = simd;
+    pair[0].relaxed_narrow(pair[1])
+}

@@ -1,0 +1,57 @@
+//! The vector kernels, shared with the other tensorbits crates. Not a stable interface.
+//!
+//! Each kernel is written once over [`fearless_simd::Simd`] and takes a format's constants at run
+//! time. They read and write f32; other types pass through a tile that stays in the L1 cache. A
+//! short tail is padded and takes the same path as the rest.
+
+mod convert;
+mod decode;
+mod encode;
+pub mod lanes;
+mod magnitude;
+mod pack;
+mod position;
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+mod x86;
+
+use core::ops::Range;
+
+pub(crate) use convert::to_f32;
+pub use convert::{convert, stage};
+pub use decode::DecodeKernel;
+pub use encode::{EncodeKernel, Scaling, fill_random};
+pub use lanes::Scales;
+pub(crate) use magnitude::largest_magnitude_bits;
+pub(crate) use pack::{pack, unpack};
+pub use position::Grid;
+
+pub use crate::level::level;
+
+/// The values that are staged at a time.
+pub(crate) const TILE: usize = 1024;
+
+/// A buffer that starts on a cache line, so that no vector straddles two.
+#[repr(align(64))]
+pub(crate) struct Tile<T>(pub(crate) [T; TILE]);
+
+impl<T: Copy + Default> Tile<T> {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self([T::default(); TILE])
+    }
+}
+
+pub(crate) fn tiles(len: usize) -> impl Iterator<Item = Range<usize>> {
+    pieces(0..len, TILE)
+}
+
+/// `range` in pieces of `size`, the last of which may be short.
+#[inline]
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let (mut start, end) = (range.start, range.end);
+    core::iter::from_fn(move || {
+        let piece = start..end.min(start.saturating_add(size));
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}

@@ -1,0 +1,143 @@
+//! The few steps for which x86 has something much shorter than the portable operations. Each gives
+//! `None` at a level that it does not serve, which is known at compile time.
+
+#[cfg(target_arch = "x86")]
+use core::arch::x86::*;
+#[cfg(target_arch = "x86_64")]
+use core::arch::x86_64::*;
+
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use fearless_simd::prelude::*;
+use fearless_simd::{Avx2, Avx512, kernel};
+
+use super::lanes::four;
+
+#[inline(always)]
+fn avx2<S: Simd>(simd: S) -> Option<Avx2> {
+    if S::u8s::LEN == 32 { simd.level().as_avx2() } else { None }
+}
+
+#[inline(always)]
+fn avx512<S: Simd>(simd: S) -> Option<Avx512> {
+    if S::u8s::LEN == 64 { simd.level().as_avx512() } else { None }
+}
+
+#[inline(always)]
+fn raw<S: Simd, R: Pod>(vector: impl Bytes<Bytes = S::u8s>) -> R {
+    pod_read_unaligned(vector.to_bytes().as_slice())
+}
+
+#[inline(always)]
+fn portable<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, register: impl Pod) -> V {
+    V::from_bytes(S::u8s::from_slice(simd, bytes_of(&register)))
+}
+
+/// Saturates a group to bytes. AVX2 packs within 128-bit halves; one permute undoes all of that.
+#[inline(always)]
+pub(super) fn narrow<S: Simd, const SIGNED: bool>(simd: S, group: [S::u32s; 4]) -> Option<S::u8s> {
+    kernel!(
+        #[inline(always)]
+        fn run(avx2: Avx2, group: [__m256i; 4], signed: bool) -> __m256i {
+            let first = _mm256_packs_epi32(group[0], group[1]);
+            let second = _mm256_packs_epi32(group[2], group[3]);
+            let bytes = match signed {
+                true => _mm256_packs_epi16(first, second),
+                false => _mm256_packus_epi16(first, second),
+            };
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
+        }
+    );
+    Some(portable(simd, run(avx2(simd)?, four!(k => raw::<S, _>(group[k])), SIGNED)))
+}
+
+/// The reverse: one permute for each input lets the unpacking stay within halves.
+#[inline(always)]
+pub(super) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> Option<[S::u32s; 4]> {
+    kernel!(
+        #[inline(always)]
+        fn run(avx2: Avx2, high: __m256i, low: __m256i) -> [__m256i; 4] {
+            let order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
+            let high = _mm256_permutevar8x32_epi32(high, order);
+            let low = _mm256_permutevar8x32_epi32(low, order);
+            let (first, second) =
+                (_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high));
+            let zero = _mm256_setzero_si256();
+            [
+                _mm256_unpacklo_epi16(zero, first),
+                _mm256_unpackhi_epi16(zero, first),
+                _mm256_unpacklo_epi16(zero, second),
+                _mm256_unpackhi_epi16(zero, second),
+            ]
+        }
+    );
+    let group = run(avx2(simd)?, raw::<S, _>(high), raw::<S, _>(low));
+    Some(four!(k => portable(simd, group[k])))
+}
+
+/// A shuffle gives 0 for a negative index, so the changes add up as far as the index's own row.
+#[inline(always)]
+pub(super) fn look_up<S: Simd>(
+    simd: S,
+    changes: &[u8; 128],
+    indexes: S::u8s,
+    rows: usize,
+) -> Option<S::u8s> {
+    kernel!(
+        #[inline(always)]
+        fn run(avx2: Avx2, changes: &[u8; 128], indexes: __m256i, rows: usize) -> __m256i {
+            let (mut found, mut indexes) = (_mm256_setzero_si256(), indexes);
+            for row in &changes.as_chunks::<16>().0[..rows] {
+                let row = _mm256_broadcastsi128_si256(bytemuck::cast(*row));
+                found = _mm256_xor_si256(found, _mm256_shuffle_epi8(row, indexes));
+                indexes = _mm256_sub_epi8(indexes, _mm256_set1_epi8(16));
+            }
+            found
+        }
+    );
+    Some(portable(simd, run(avx2(simd)?, changes, raw::<S, _>(indexes), rows)))
+}
+
+/// Widens a vector of f16 in hardware.
+#[inline(always)]
+pub(super) fn from_f16<S: Simd>(simd: S, halves: S::u16s) -> Option<[S::u32s; 2]> {
+    kernel!(
+        #[inline(always)]
+        fn run256(avx2: Avx2, halves: [__m128i; 2]) -> [__m256; 2] {
+            [_mm256_cvtph_ps(halves[0]), _mm256_cvtph_ps(halves[1])]
+        }
+    );
+    kernel!(
+        #[inline(always)]
+        fn run512(avx512: Avx512, halves: [__m256i; 2]) -> [__m512; 2] {
+            [_mm512_cvtph_ps(halves[0]), _mm512_cvtph_ps(halves[1])]
+        }
+    );
+    if let Some(avx512) = avx512(simd) {
+        let [first, second] = run512(avx512, raw::<S, _>(halves));
+        return Some([portable(simd, first), portable(simd, second)]);
+    }
+    let [first, second] = run256(avx2(simd)?, raw::<S, _>(halves));
+    Some([portable(simd, first), portable(simd, second)])
+}
+
+/// Rounds two vectors of f32 to f16 in hardware.
+#[inline(always)]
+pub(super) fn to_f16<S: Simd>(simd: S, [first, second]: [S::u32s; 2]) -> Option<S::u16s> {
+    const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+    kernel!(
+        #[inline(always)]
+        fn run256(avx2: Avx2, first: __m256, second: __m256) -> [__m128i; 2] {
+            [_mm256_cvtps_ph::<NEAREST>(first), _mm256_cvtps_ph::<NEAREST>(second)]
+        }
+    );
+    kernel!(
+        #[inline(always)]
+        fn run512(avx512: Avx512, first: __m512, second: __m512) -> [__m256i; 2] {
+            [_mm512_cvtps_ph::<NEAREST>(first), _mm512_cvtps_ph::<NEAREST>(second)]
+        }
+    );
+    Some(match avx512(simd) {
+        Some(avx512) => portable(simd, run512(avx512, raw::<S, _>(first), raw::<S, _>(second))),
+        None => portable(simd, run256(avx2(simd)?, raw::<S, _>(first), raw::<S, _>(second))),
+    })
+}

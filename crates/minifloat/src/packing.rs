@@ -1,0 +1,57 @@
+//! Between one code per byte and a little-endian bit stream: the first code takes the lowest bits.
+
+use crate::error::{require_codes, require_length};
+use crate::{MinifloatError, kernel};
+
+/// The bytes that `count` packed codes of `bits` bits take.
+#[inline]
+pub const fn packed_len(count: usize, bits: u32) -> usize {
+    let bits = bits as usize;
+    (count / 8).saturating_mul(bits).saturating_add((count % 8 * bits).div_ceil(8))
+}
+
+/// Fails unless `bytes` bytes are just what `count` codes of `bits` bits take.
+#[inline]
+pub(crate) fn require_packed(count: usize, bits: u32, bytes: usize) -> Result<(), MinifloatError> {
+    if !(1..=8).contains(&bits) {
+        return Err(MinifloatError::Width { bits });
+    }
+    require_length("bytes of codes", packed_len(count, bits), bytes)
+}
+
+/// Packs `codes` of `bits` bits each into `out`, and fills the last byte with zeros.
+///
+/// Fails if a code is too wide, or if `out` is not [`packed_len`] long.
+pub fn pack_into(codes: &[u8], bits: u32, out: &mut [u8]) -> Result<(), MinifloatError> {
+    require_packed(codes.len(), bits, out.len())?;
+    if kernel::pack(codes, bits, out) { Ok(()) } else { require_codes(codes, bits) }
+}
+
+/// Unpacks as many codes of `bits` bits as `out` holds.
+///
+/// Fails if `bytes` is not [`packed_len`] long.
+pub fn unpack_into(bytes: &[u8], bits: u32, out: &mut [u8]) -> Result<(), MinifloatError> {
+    require_packed(out.len(), bits, bytes.len())?;
+    kernel::unpack(bytes, bits, out);
+    Ok(())
+}
+
+/// [`pack_into`] a new vector.
+///
+/// ```
+/// assert_eq!(tensorbits_minifloat::pack(&[8, 16, 20, 24], 6)?, [0x08, 0x44, 0x61]);
+/// # Ok::<(), tensorbits_minifloat::MinifloatError>(())
+/// ```
+#[cfg(feature = "std")]
+pub fn pack(codes: &[u8], bits: u32) -> Result<Vec<u8>, MinifloatError> {
+    let mut bytes = vec![0; packed_len(codes.len(), bits.min(8))];
+    pack_into(codes, bits, &mut bytes).map(|()| bytes)
+}
+
+/// [`unpack_into`] a new vector of `count` codes.
+#[cfg(feature = "std")]
+pub fn unpack(bytes: &[u8], bits: u32, count: usize) -> Result<Vec<u8>, MinifloatError> {
+    require_packed(count, bits, bytes.len())?;
+    let mut codes = vec![0; count];
+    unpack_into(bytes, bits, &mut codes).map(|()| codes)
+}
