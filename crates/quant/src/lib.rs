@@ -1,1 +1,28 @@
-//! Block quantisation to MX, NVFP4 and scaled FP8.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod cast;
+mod engine;
+mod error;
+mod figures;
+mod geometry;
+pub mod parallel;
+mod product;
+mod quantized;
+mod quantizer;
+mod rule;
+mod scheme;
+mod types;
+
+pub use cast::{Cast, cast};
+pub use error::QuantError;
+pub use figures::ErrorFigures;
+pub use geometry::Storage;
+pub use product::{dot, matmul, matmul_transposed};
+pub use quantized::Quantized;
+pub use quantizer::Quantizer;
+pub use rule::{ScaleRule, TensorScale};
+pub use scheme::{Block, ScaleType, Scheme};
+pub use tensorbits_minifloat::{FloatFormat, FloatType, Floats, FloatsMut, Overflow, Rounding};
+pub use tensorbits_tensor::{DataType, Tensor};
+pub use types::{float_format_of, float_type_of, floats_of};

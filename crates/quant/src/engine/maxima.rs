@@ -1,0 +1,107 @@
+//! The largest magnitude of each block, as f32 bits. Those order as integers do, with NaN on top.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
+use tensorbits_minifloat::kernel::lanes::{MAGNITUDE, store};
+use tensorbits_minifloat::kernel::level;
+
+use super::Buffer;
+use super::panel::Panel;
+use super::partition::Partition;
+
+/// Raises the `maxima` of a cell's blocks to those of one of its panels.
+pub(super) fn raise(
+    partition: &Partition,
+    panel: &Panel,
+    values: &[u8],
+    granules: &mut Buffer<u32>,
+    maxima: &mut [u32],
+) {
+    let grain = partition.grain;
+    if partition.granules_are_blocks() {
+        return of_runs(values, grain, maxima);
+    }
+    let granules: &[[u8; 4]] = if grain == 1 {
+        values.as_chunks().0
+    } else {
+        let granules = granules.get(panel.len() / grain);
+        of_runs(values, grain, granules);
+        cast_slice(granules)
+    };
+    dispatch!(level(), _ => fold(partition, panel, granules, maxima));
+}
+
+#[inline(always)]
+fn fold(partition: &Partition, panel: &Panel, granules: &[[u8; 4]], maxima: &mut [u32]) {
+    for (row, granules) in granules.chunks(panel.stride / partition.grain).enumerate() {
+        let maxima = &mut maxima[row * panel.scales_per_row..];
+        if partition.geometry.block_columns == 1 {
+            for (maximum, bits) in maxima.iter_mut().zip(&granules[..panel.columns.len()]) {
+                *maximum = (u32::from_le_bytes(*bits) & MAGNITUDE).max(*maximum);
+            }
+            continue;
+        }
+        for (block, range) in panel.blocks(partition) {
+            let mut maximum = maxima[block];
+            for bits in &granules[range] {
+                maximum = maximum.max(u32::from_le_bytes(*bits) & MAGNITUDE);
+            }
+            maxima[block] = maximum;
+        }
+    }
+}
+
+fn of_runs(values: &[u8], run: usize, out: &mut [u32]) {
+    dispatch!(level(), simd => match run {
+        16 => of_runs_with::<_, 16>(simd, values, out),
+        _ => of_runs_with::<_, 32>(simd, values, out),
+    });
+}
+
+/// Takes as many runs at a time as a vector has lanes. Each is first folded into one vector; then
+/// pairs of vectors are merged, neighbour against neighbour, until each run is down to one lane.
+#[inline(always)]
+fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) {
+    let (lanes, width) = (S::u32s::LEN, S::u8s::LEN);
+    for (values, out) in values.chunks(lanes * RUN * 4).zip(out.chunks_mut(lanes)) {
+        let mut folded = [S::u32s::splat(simd, 0); 16];
+        if values.len() == lanes * RUN * 4 {
+            for index in 0..lanes {
+                folded[index] = fold_run(simd, &values[index * RUN * 4..][..RUN * 4]);
+            }
+        } else {
+            let mut some = folded;
+            for (folded, run) in some.iter_mut().zip(values.chunks_exact(RUN * 4)) {
+                *folded = fold_run(simd, run);
+            }
+            folded = some;
+        }
+        if width == 64 {
+            merge::<S>(&mut folded, 8);
+        }
+        if width >= 32 {
+            merge::<S>(&mut folded, 4);
+        }
+        merge::<S>(&mut folded, 2);
+        merge::<S>(&mut folded, 1);
+        store::<S>(folded[0].to_bytes(), cast_slice_mut(out));
+    }
+}
+
+#[inline(always)]
+fn fold_run<S: Simd>(simd: S, run: &[u8]) -> S::u32s {
+    let mut largest = S::u32s::splat(simd, 0);
+    for bytes in run.chunks_exact(S::u8s::LEN) {
+        largest = largest.max(S::u8s::from_slice(simd, bytes).bitcast::<S::u32s>() & MAGNITUDE);
+    }
+    largest
+}
+
+#[inline(always)]
+fn merge<S: Simd>(vectors: &mut [S::u32s; 16], pairs: usize) {
+    for pair in 0..pairs {
+        let (even, odd) = vectors[2 * pair].deinterleave(vectors[2 * pair + 1]);
+        vectors[pair] = even.max(odd);
+    }
+}

@@ -1,0 +1,163 @@
+//! Cutting a tensor into jobs, cells and panels.
+//!
+//! A *band* is one row of blocks. Rows are numbered through all the matrices of the stack.
+
+use std::ops::Range;
+
+use tensorbits_minifloat::kernel::pieces;
+use tensorbits_minifloat::packed_len;
+
+use super::panel::Panel;
+use crate::geometry::Geometry;
+use crate::parallel::JOB;
+
+/// The values in a panel: 16 KiB of f32.
+const PANEL: usize = 4096;
+/// Blocks down the columns take panels this wide, so that memory is read in long runs.
+const COLUMN_STRIP: usize = 512;
+
+/// A rectangle of whole blocks. A job's or a cell's scales are contiguous, and so are a job's bytes.
+#[derive(Clone, Debug)]
+pub(super) struct Region {
+    pub(super) bands: Range<usize>,
+    pub(super) rows: Range<usize>,
+    pub(super) columns: Range<usize>,
+}
+
+/// The sizes that a geometry is cut into.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Partition {
+    pub(super) geometry: Geometry,
+    /// How many neighbours in a panel's row are sure to share a scale: 1, 16 or 32.
+    pub(super) grain: usize,
+    bands_per_matrix: usize,
+    blocks_per_band: usize,
+    cell_columns: usize,
+    cell_bands: usize,
+    panel_values: usize,
+}
+
+impl Partition {
+    /// The tensor must not be empty.
+    pub(super) fn new(geometry: Geometry) -> Self {
+        let Geometry { rows, columns, block_rows, block_columns, .. } = geometry;
+        let grain = match block_columns {
+            1 => 1,
+            _ if block_columns.is_multiple_of(32) => 32,
+            _ if block_columns.is_multiple_of(16) || block_columns >= columns => 16,
+            _ => 1,
+        };
+        // Cells start on a block and on a byte.
+        let unit =
+            block_columns.saturating_mul(if block_columns.is_multiple_of(8) { 1 } else { 8 });
+        let (cell_columns, panel_values) = match (block_rows, block_columns) {
+            (2.., 1) => (COLUMN_STRIP, 32 * COLUMN_STRIP),
+            _ => (unit * (PANEL / unit).max(1), PANEL),
+        };
+        let stacks_rows = block_rows == 1 && columns <= cell_columns;
+        let stride = columns.next_multiple_of(grain.max(16));
+        Self {
+            geometry,
+            grain,
+            bands_per_matrix: rows.div_ceil(block_rows),
+            blocks_per_band: columns.div_ceil(block_columns),
+            cell_columns,
+            cell_bands: if stacks_rows { (PANEL / stride).max(1) } else { 1 },
+            panel_values,
+        }
+    }
+
+    pub(super) fn jobs(&self) -> impl Iterator<Item = Region> {
+        let Geometry { matrices, rows, columns, block_rows, .. } = self.geometry;
+        let whole_cells = |size: usize, cell: usize| cell * (size / cell).max(1);
+        let bands = whole_cells(JOB / (block_rows.min(rows) * columns), self.cell_bands);
+        let width = if block_rows == 1 { whole_cells(JOB, self.cell_columns) } else { columns };
+        self.regions(0..matrices * self.bands_per_matrix, bands, 0..columns, width)
+    }
+
+    pub(super) fn cells(&self, job: &Region) -> impl Iterator<Item = Region> {
+        self.regions(job.bands.clone(), self.cell_bands, job.columns.clone(), self.cell_columns)
+    }
+
+    fn regions(
+        &self,
+        bands: Range<usize>,
+        height: usize,
+        columns: Range<usize>,
+        width: usize,
+    ) -> impl Iterator<Item = Region> {
+        pieces(bands, height).flat_map(move |bands| {
+            let rows = self.first_row(bands.start)..self.first_row(bands.end);
+            pieces(columns.clone(), width).map(move |columns| Region {
+                bands: bands.clone(),
+                rows: rows.clone(),
+                columns,
+            })
+        })
+    }
+
+    fn first_row(&self, band: usize) -> usize {
+        match self.geometry.block_rows {
+            1 => band,
+            height => {
+                band / self.bands_per_matrix * self.geometry.rows
+                    + band % self.bands_per_matrix * height
+            }
+        }
+    }
+
+    pub(super) fn panels(&self, cell: &Region) -> impl Iterator<Item = Panel> {
+        let padded = |width: usize| width.next_multiple_of(self.grain.max(16));
+        let height = self.panel_values / padded(cell.columns.len().min(self.panel_values));
+        let per_band = self.blocks_across(cell);
+        pieces(cell.rows.clone(), height).flat_map(move |rows| {
+            pieces(cell.columns.clone(), self.panel_values).map(move |columns| Panel {
+                stride: padded(columns.len()),
+                whole_rows: columns.len() == self.geometry.columns,
+                offset_in_cell: columns.start - cell.columns.start,
+                scales_per_row: if self.geometry.block_rows == 1 { per_band } else { 0 },
+                rows: rows.clone(),
+                columns,
+            })
+        })
+    }
+
+    /// Whether a panel's granules are its cell's blocks, one for one.
+    pub(super) fn granules_are_blocks(&self) -> bool {
+        let Geometry { block_rows, block_columns, .. } = self.geometry;
+        block_rows == 1 && block_columns == self.grain && self.grain > 1
+    }
+
+    fn blocks_across(&self, region: &Region) -> usize {
+        region.columns.len().div_ceil(self.geometry.block_columns)
+    }
+
+    pub(super) fn blocks(&self, region: &Region) -> usize {
+        region.bands.len() * self.blocks_across(region)
+    }
+
+    pub(super) fn scale_bytes(&self, region: &Region) -> Range<usize> {
+        let Geometry { block_columns, scale_size, .. } = self.geometry;
+        let first =
+            region.bands.start * self.blocks_per_band + region.columns.start / block_columns;
+        first * scale_size..(first + self.blocks(region)) * scale_size
+    }
+
+    /// From the first value of a rectangle to its last.
+    pub(super) fn values(&self, rows: &Range<usize>, columns: &Range<usize>) -> Range<usize> {
+        let width = self.geometry.columns;
+        rows.start * width + columns.start..(rows.end - 1) * width + columns.end
+    }
+
+    /// From the first byte of a rectangle's codes to its last.
+    pub(super) fn bytes(&self, rows: &Range<usize>, columns: &Range<usize>) -> Range<usize> {
+        let (width, bits) = (self.geometry.row_bytes(), self.geometry.bits);
+        rows.start * width + packed_len(columns.start, bits)
+            ..(rows.end - 1) * width + packed_len(columns.end, bits)
+    }
+}
+
+/// `range` counted from `origin`.
+pub(super) fn relative(range: Range<usize>, origin: usize) -> Range<usize> {
+    range.start - origin..range.end - origin
+}

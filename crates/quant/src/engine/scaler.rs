@@ -1,0 +1,139 @@
+//! From blocks' maxima to stored scales, and from those to the f32s that multiply the elements.
+
+use std::ops::RangeInclusive;
+
+use bytemuck::cast_slice;
+use fearless_simd::dispatch;
+use tensorbits_minifloat::kernel::lanes::EXPONENT;
+use tensorbits_minifloat::kernel::{DecodeKernel, EncodeKernel, Scaling, convert, level, stage};
+use tensorbits_minifloat::{
+    F8E4M3Fn, FloatFormat, FloatType, Floats, FloatsMut, Overflow, Rounding, bf16, f16,
+};
+
+use crate::{ScaleRule, ScaleType, Scheme, TensorScale};
+
+const FRACTION: u32 = (1 << 23) - 1;
+const WHOLE: &str = "the geometry counts whole scales";
+
+/// A scheme's scales, under its tensor scale.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scaler {
+    pub(super) element: FloatFormat,
+    pub(super) scale_type: ScaleType,
+    tensor_scale: TensorScale,
+}
+
+impl Scaler {
+    pub(crate) fn new(scheme: Scheme, tensor_scale: Option<TensorScale>) -> Self {
+        let tensor_scale = tensor_scale.unwrap_or(TensorScale::Multiplier(1.0));
+        Self { element: scheme.element(), scale_type: scheme.scale_type(), tensor_scale }
+    }
+
+    /// Stores the scales that `rule` gives; for `search`, those that it starts from. `wanted` is
+    /// scratch space for as many.
+    pub(super) fn choose(
+        &self,
+        rule: ScaleRule,
+        maxima: &[u32],
+        wanted: &mut [f32],
+        stored: &mut [u8],
+    ) {
+        let largest = self.element.largest();
+        match self.scale_type {
+            ScaleType::E8M0 => self.choose_powers(rule, maxima, stored),
+            ScaleType::E4M3 => {
+                let limits = F8E4M3Fn::MIN_POSITIVE_SUBNORMAL.to_f32()..=f32::MAX;
+                match self.tensor_scale {
+                    TensorScale::Multiplier(by) => {
+                        ratios(maxima, largest * by, 1.0, limits, wanted)
+                    }
+                    TensorScale::Divisor(by) => ratios(maxima, largest, by, limits, wanted),
+                }
+                const KERNEL: &EncodeKernel = &EncodeKernel::new(
+                    FloatFormat::E4M3FN,
+                    Rounding::NearestEven,
+                    Overflow::Saturate,
+                    8,
+                );
+                KERNEL.run(cast_slice(wanted), Scaling::None, &[], stored);
+            }
+            ScaleType::Float(float_type) => {
+                let limits = match float_type {
+                    FloatType::F16 => f16::from_bits(1).to_f32_const()..=f16::MAX.to_f32_const(),
+                    FloatType::Bf16 => bf16::from_bits(1).to_f32()..=bf16::MAX.to_f32(),
+                    FloatType::F32 | FloatType::F64 => f32::from_bits(1)..=f32::MAX,
+                };
+                ratios(maxima, largest, 1.0, limits, wanted);
+                convert((&*wanted).into(), FloatsMut::from_bytes(float_type, stored).expect(WHOLE));
+            }
+        }
+    }
+
+    /// Each MX rule adds something to the maximum's fraction and reads the exponent.
+    fn choose_powers(&self, rule: ScaleRule, maxima: &[u32], stored: &mut [u8]) {
+        let addend = match rule {
+            ScaleRule::Ceil => FRACTION,
+            ScaleRule::Rceil => FRACTION - (self.element.largest().to_bits() & FRACTION),
+            ScaleRule::Even => 1 << (22 - self.element.mantissa_bits()),
+            ScaleRule::Floor | ScaleRule::Search | ScaleRule::Max => 0,
+        };
+        let largest_exponent = self.element.largest_exponent();
+        dispatch!(level(), _ => for (&maximum, stored) in maxima.iter().zip(stored) {
+            // The top subnormals are spaced as the binade of 2^−127 would be at half the rate.
+            let bits = maximum.min((maximum << 1).saturating_sub(1 << 23));
+            let code = (((bits + addend) >> 23) as i32 - largest_exponent).clamp(0, 254) as u8;
+            *stored = if maximum >= EXPONENT { u8::MAX } else if maximum == 0 { 0 } else { code };
+        });
+    }
+
+    /// The f32 that each stored scale multiplies its elements by.
+    pub(super) fn multipliers(&self, stored: &[u8], out: &mut [f32]) {
+        match self.scale_type {
+            ScaleType::E8M0 => {
+                const KERNEL: &DecodeKernel = &DecodeKernel::computed(FloatFormat::E8M0, 8);
+                KERNEL.run(stored, None, out.into());
+            }
+            ScaleType::E4M3 => {
+                const KERNEL: &DecodeKernel = &DecodeKernel::computed(FloatFormat::E4M3FN, 8);
+                KERNEL.run(stored, None, out.into());
+                dispatch!(level(), _ => match self.tensor_scale {
+                    TensorScale::Multiplier(by) => for scale in out { *scale *= by },
+                    TensorScale::Divisor(by) => for scale in out { *scale /= by },
+                });
+            }
+            ScaleType::Float(float_type) => {
+                stage(Floats::from_bytes(float_type, stored).expect(WHOLE), out);
+            }
+        }
+    }
+
+    /// The steps from the standard scale's code that `search` tries, the standard one first, and
+    /// the codes that it may reach.
+    pub(super) fn candidates(&self) -> (&'static [i8], RangeInclusive<u8>) {
+        if self.scale_type == ScaleType::E4M3 {
+            return (&[0, -2, -1, 1, 2, 3, 4, 5, 6], 1..=F8E4M3Fn::MAX.to_bits());
+        }
+        // With four exponent bits, a smaller scale only clips. A scale above these codes could
+        // round a value up past the range of f32.
+        let steps: &[i8] = if self.element.exponent_bits() >= 4 { &[0, 1] } else { &[0, -1, 1] };
+        (steps, 0..=(254 - self.element.largest_exponent().max(0)) as u8)
+    }
+}
+
+/// `maximum / divisor × factor` within `limits`, and 1 for a block of zeros.
+fn ratios(maxima: &[u32], divisor: f32, factor: f32, limits: RangeInclusive<f32>, out: &mut [f32]) {
+    let (least, most) = limits.into_inner();
+    dispatch!(level(), _ => for (&maximum, out) in maxima.iter().zip(out) {
+        let ratio = (f32::from_bits(maximum) / divisor * factor).max(least).min(most);
+        *out = if maximum == 0 { 1.0 } else { ratio };
+    });
+}
+
+/// The reciprocal of each E8M0 multiplier, which is exact, and 1 for NaN.
+pub(super) fn reciprocals(multipliers: &[f32], out: &mut [f32]) {
+    dispatch!(level(), _ => for (&multiplier, out) in multipliers.iter().zip(out) {
+        let exponent = multiplier.to_bits() & EXPONENT;
+        let bits = (254_u32 << 23).wrapping_sub(exponent).max(1 << 22);
+        *out = if exponent == EXPONENT { 1.0 } else { f32::from_bits(bits) };
+    });
+}
