@@ -35,8 +35,7 @@ pub(crate) fn read_packed(bytes: &[u8], position: usize, bits: u32) -> u8 {
 
 /// One row for each type that is as wide in Rust as in a tensor.
 macro_rules! slice_elements {
-    ($($(#[$attribute:meta])* $rust:ty => $data_type:ident,)*) => {$(
-        $(#[$attribute])*
+    ($($rust:ty => $data_type:ident,)*) => {$(
         impl Element for $rust {
             const DATA_TYPE: DataType = DataType::$data_type;
 
@@ -48,7 +47,6 @@ macro_rules! slice_elements {
             }
         }
 
-        $(#[$attribute])*
         impl SliceElement for $rust {}
     )*};
 }
@@ -62,8 +60,7 @@ slice_elements! {
 
 /// One row for each type that a function makes from a code of up to 8 bits, packed or not.
 macro_rules! coded_elements {
-    ($($(#[$attribute:meta])* $rust:ty => $data_type:ident by $from_code:expr,)*) => {$(
-        $(#[$attribute])*
+    ($($rust:ty => $data_type:ident by $from_code:expr,)*) => {$(
         impl Element for $rust {
             const DATA_TYPE: DataType = DataType::$data_type;
 
@@ -82,19 +79,32 @@ coded_elements! {
     bool => Bool by |code| code != 0,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Tensor;
+#[cfg(feature = "minifloat")]
+mod minifloats {
+    use tensorbits_minifloat::*;
 
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    struct Nibble(u8);
+    use super::{DataType, Element, SliceElement, read_packed};
 
-    coded_elements! { Nibble => UInt4 by Nibble, }
+    slice_elements! {
+        F8E4M3Fn => Float8E4M3Fn, F8E5M2 => Float8E5M2, F8E4M3 => Float8E4M3, F8E3M4 => Float8E3M4,
+        F8E4M3Fnuz => Float8E4M3Fnuz, F8E5M2Fnuz => Float8E5M2Fnuz,
+        F8E4M3B11Fnuz => Float8E4M3B11Fnuz, F8E8M0Fnu => Float8E8M0Fnu, HiFloat8 => HiFloat8,
+    }
+
+    coded_elements! {
+        F6E2M3Fn => Float6E2M3Fn by F6E2M3Fn::from_bits,
+        F6E3M2Fn => Float6E3M2Fn by F6E3M2Fn::from_bits,
+        F4E2M1Fn => Float4E2M1Fn by F4E2M1Fn::from_bits,
+        F4E1M2 => Float4E1M2 by F4E1M2::from_bits,
+    }
 
     #[test]
-    fn one_row_adds_a_packed_type() {
-        let tensor = Tensor::new("x", DataType::UInt4, [3], &[0x21_u8, 0xF7]).unwrap();
-        assert_eq!([0, 1, 2].map(|at| tensor.get_1d::<Nibble>(at).unwrap()), [1, 2, 7].map(Nibble));
+    fn packed_and_whole_bytes_read_as_minifloats() {
+        let packed =
+            crate::Tensor::new("x", DataType::Float6E2M3Fn, [4], &[0x08_u8, 0x44, 0x61]).unwrap();
+        let values = [0, 1, 2, 3].map(|at| packed.get_1d::<F6E2M3Fn>(at).unwrap().to_f32());
+        assert_eq!(values, [1.0, 2.0, 3.0, 4.0]);
+        let bytes = crate::Tensor::new("x", DataType::Float8E4M3Fn, [1], &[0x70_u8]).unwrap();
+        assert_eq!(bytes.as_slice::<F8E4M3Fn>().unwrap()[0].to_f32(), 128.0);
     }
 }

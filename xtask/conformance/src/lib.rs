@@ -3,7 +3,9 @@
 //! A [`Suite`] reads one JSON file and reports each case to a [`Recorder`]. To add one, put its
 //! file in `cases/`, write a module under `src/suites/` and give it a line in [`SUITES`].
 
+mod codec;
 mod recorder;
+mod run_list;
 mod runner;
 mod suites;
 

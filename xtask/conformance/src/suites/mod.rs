@@ -2,10 +2,19 @@
 
 use crate::Suite;
 
+mod blocks;
+mod elements;
+mod hifloat8;
+mod rocroller_f6;
 mod tensor_metadata;
 
 /// Every suite, in the order in which they run.
 #[rustfmt::skip]
 pub const SUITES: &[Suite] = &[
     Suite { name: "tensor-metadata", run: tensor_metadata::run },
+    Suite { name: "elements", run: elements::run },
+    Suite { name: "float4-e1m2", run: elements::run },
+    Suite { name: "hifloat8", run: hifloat8::run },
+    Suite { name: "rocroller-f6", run: rocroller_f6::run },
+    Suite { name: "blocks", run: blocks::run },
 ];
