@@ -1,1 +1,31 @@
-//! Streaming quantisation and dequantisation of safetensors models.
+#![doc = include_str!("../README.md")]
+
+mod check;
+mod compare;
+mod convention;
+mod decode;
+mod dequantize;
+mod encode;
+mod error;
+mod file;
+mod inspect;
+mod model;
+mod monitor;
+mod names;
+mod output;
+mod quantize;
+mod report;
+mod selection;
+mod stream;
+
+pub use check::{CheckReport, check};
+pub use compare::{CompareOptions, CompareReport, Comparison, LayerLoss, compare};
+pub use convention::Convention;
+pub use dequantize::{DequantizeOptions, DequantizeReport, DequantizedTensor, dequantize};
+pub use error::{Error, Finding, FindingKind};
+pub use inspect::{InspectReport, StoredTensor, inspect};
+pub use monitor::{Monitor, Progress};
+pub use names::fold_numbers;
+pub use quantize::{QuantizeOptions, QuantizeReport, quantize};
+pub use report::{KeptTensor, Loss, QuantizedTensor, SchemeReport};
+pub use selection::KeepReason;

@@ -1,0 +1,66 @@
+//! The config of AMD Quark.
+
+use serde_json::Value;
+use tensorbits_quant::{Block, Scheme};
+
+use super::Convention;
+use super::declared::{Declared, Unsupported, field, fp8_tiles, with_block};
+use super::modules::Modules;
+
+pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
+    if let Some(format) = stated["export"]["weight_format"].as_str()
+        && format != "real_quantized"
+    {
+        return Err(format!("Quark's weight_format `{format}`"));
+    }
+    // Such weights are right only for activations that the loader rotates too.
+    let rotates = |algorithm: &Value| {
+        let settings = algorithm.as_object().into_iter().flatten();
+        settings
+            .into_iter()
+            .any(|(key, on)| (key.starts_with("online_") || key == "r4") && on == true)
+    };
+    if stated["algo_config"].as_array().is_some_and(|list| list.iter().any(rotates)) {
+        return Err("Quark's online rotation".into());
+    }
+
+    let layers = |key| stated[key].as_object().into_iter().flatten();
+    let by_name = layers("layer_quant_config")
+        .map(|(pattern, layer)| (Modules::from_wildcards([pattern.clone()]), layer));
+    let by_class = layers("layer_type_quant_config").map(|(_, layer)| layer);
+    let by_class = by_class.chain([&stated["global_quant_config"]]).map(|l| (Modules::linear(), l));
+    let groups = by_name.chain(by_class).filter(|(_, layer)| !layer["weight"].is_null());
+    let ignored: Vec<String> = field(stated, "exclude")?.unwrap_or_default();
+    Ok(Declared {
+        convention: Convention::Quark,
+        groups: groups
+            .map(|(modules, layer)| Ok((modules, scheme(&layer["weight"])?)))
+            .collect::<Result<_, Unsupported>>()?,
+        ignored: Modules::from_wildcards(ignored),
+    })
+}
+
+fn scheme(weight: &Value) -> Result<Scheme, Unsupported> {
+    if weight.is_array() {
+        return Err("Quark weights that are quantised in several stages".into());
+    }
+    let text = |key| weight[key].as_str().unwrap_or("none");
+    let runs = |scheme| match field(weight, "group_size")? {
+        Some(size) => with_block(scheme, Block::Run(size)),
+        None => Err("Quark groups with no `group_size`".into()),
+    };
+    let axis = weight["ch_axis"].as_i64();
+    match (text("dtype"), text("qscheme"), axis) {
+        ("fp4", "per_group", Some(-1 | 1)) => runs(Scheme::MXFP4),
+        ("fp6_e2m3", "per_group", Some(-1 | 1)) => runs(Scheme::MXFP6_E2M3),
+        ("fp6_e3m2", "per_group", Some(-1 | 1)) => runs(Scheme::MXFP6_E3M2),
+        ("fp8_e4m3" | "fp8_e5m2", "per_group", Some(-1 | 1)) => runs(Scheme::MXFP8_E4M3),
+        ("fp8_e4m3" | "fp8_e5m2", "per_tensor", _) => Ok(Scheme::FP8_TENSOR),
+        ("fp8_e4m3" | "fp8_e5m2", "per_channel", Some(0)) => Ok(Scheme::FP8_CHANNEL),
+        ("fp8_e4m3" | "fp8_e5m2", "per_block", _) => fp8_tiles(weight, "block_size"),
+        (dtype, qscheme, _) => Err(format!(
+            "Quark weights of dtype `{dtype}` with qscheme `{qscheme}` and ch_axis {}",
+            weight["ch_axis"]
+        )),
+    }
+}

@@ -1,0 +1,287 @@
+//! Sorting a model's tensors into quantised ones, plain ones and faults.
+
+use std::collections::{HashMap, HashSet};
+
+use safetensors::Dtype;
+use tensorbits_quant::{Scheme, TensorScale};
+
+use super::declared::Declared;
+use super::spelling::{Parts, SPELLINGS};
+use super::storage::{Entry, Storage};
+use super::{Coding, Convention, Encoded, Scaling, TensorScaleKind, native};
+use crate::error::{Finding, FindingKind, Result};
+use crate::model::dtype::{narrow_format, wide_type};
+use crate::model::{Model, Shard, Tensor, as_matrix};
+use crate::names::{module_of, natural_order, split_leaf};
+use crate::stream::block_extent;
+
+/// Name endings that only another method has.
+const FOREIGN: &[(&str, &str)] = &[
+    (".qweight", "GPTQ or AWQ"),
+    (".qzeros", "GPTQ or AWQ"),
+    (".weight.absmax", "bitsandbytes"),
+    (".SCB", "bitsandbytes"),
+    (".W_q", "HQQ"),
+    (".trellis", "EXL3"),
+    (".q_weight", "EXL2"),
+    ("._weight_qdata", "torchao"),
+    (".weight._data", "quanto"),
+    (".pre_quant_scale", "ModelOpt's AWQ"),
+    (".weight_zero_point", "a scheme with zero points"),
+    (".weight_g_idx", "a scheme with reordered columns"),
+];
+/// Beside a quantised weight, these describe activations, which a plain model leaves alone.
+const ACTIVATION_LEAVES: &[&str] = &[
+    "activation_scale",
+    "input_global_scale",
+    "input_scale",
+    "input_zero_point",
+    "output_scale",
+    "output_zero_point",
+    "weight_shape",
+];
+/// On attention or its projections, these describe the key and value cache.
+const CACHE_LEAVES: &[&str] = &[
+    "k_scale",
+    "k_zero_point",
+    "kv_scale",
+    "prob_output_scale",
+    "prob_scale",
+    "q_scale",
+    "q_zero_point",
+    "v_scale",
+    "v_zero_point",
+];
+const SCALE_ENDINGS: &[&str] =
+    &["weight_scale", "weight_scale_2", "weight_scale_inv", "weight_global_scale", "_proj_scales"];
+const CODE_ENDINGS: &[&str] = &["weight", "_packed", "_blocks", ".blocks"];
+
+/// What a model holds, from its headers and config alone.
+#[derive(Debug, Default)]
+pub(crate) struct Contents<'a> {
+    pub(crate) declared: Option<Declared>,
+    pub(crate) encoded: Vec<Encoded<'a>>,
+    pub(crate) plain: Vec<&'a Tensor>,
+    /// Scales of activations and caches.
+    pub(crate) run_time: Vec<&'a Tensor>,
+    /// What stands in the way of decoding the rest.
+    pub(crate) findings: Vec<Finding>,
+}
+
+/// The tensors that are not yet accounted for.
+type Unclaimed<'a> = HashMap<&'a str, &'a Tensor>;
+
+impl<'a> Contents<'a> {
+    pub(crate) fn of(model: &'a Model) -> Result<Self> {
+        let (declared, foreign) = match Declared::of(model)?.transpose() {
+            Ok(declared) => (declared, model.tensors.iter().find_map(foreign_method)),
+            Err(finding) => (None, Some(finding)),
+        };
+        let mut contents = Self { declared, ..Self::default() };
+        if let Some(finding) = foreign {
+            contents.findings.push(finding);
+            contents.plain.extend(model.tensors.iter().filter(|t| wide_type(t.dtype).is_some()));
+            return Ok(contents);
+        }
+
+        let mut unclaimed: Unclaimed<'a> = model.tensors.iter().map(|t| (&*t.name, t)).collect();
+        for shard in &model.shards {
+            contents.claim_recorded(shard, &mut unclaimed);
+        }
+        for tensor in model.tensors.iter().filter(|tensor| wide_type(tensor.dtype).is_none()) {
+            if let Some(parts) = find_parts(tensor, &unclaimed) {
+                for part in parts.tensors() {
+                    unclaimed.remove(&*part.name);
+                }
+                match contents.resolve(parts) {
+                    Ok(encoded) => contents.encoded.push(encoded),
+                    Err(finding) => contents.findings.push(finding),
+                }
+            }
+        }
+        let rest = model.tensors.iter().filter(|tensor| unclaimed.contains_key(&*tensor.name));
+        contents.sort_the_rest(&rest.collect::<Vec<_>>());
+        contents.encoded.sort_by(|a, b| natural_order(&a.name, &b.name));
+        Ok(contents)
+    }
+
+    /// Takes the tensors that the shard's own metadata lists.
+    fn claim_recorded(&mut self, shard: &Shard, unclaimed: &mut Unclaimed<'a>) {
+        let (scheme, shapes) = match native::read(&shard.metadata) {
+            None => return,
+            Some(Ok(record)) => record,
+            Some(Err(problem)) => {
+                let message = format!("has metadata that cannot be decoded: {problem}");
+                self.findings.push(FindingKind::UnknownConvention.about(&shard.name, message));
+                return;
+            }
+        };
+        for (name, shape) in shapes {
+            let mut claim = |(part, dtype, dims): Entry| match unclaimed.remove(&*part) {
+                Some(tensor) if tensor.dtype == dtype && tensor.shape == dims => Ok(tensor),
+                Some(tensor) => Err(FindingKind::ConfigMismatch.about(
+                    &part,
+                    format!(
+                        "is {}, but {scheme} of {shape:?} needs {dtype} {dims:?}",
+                        described(tensor)
+                    ),
+                )),
+                None => Err(FindingKind::MissingScale.about(&name, format!("lacks its `{part}`"))),
+            };
+            let storage = Storage::new(&name, &shape, scheme);
+            let (codes, scales) = (claim(storage.codes), claim(storage.scales));
+            match (codes, scales, storage.tensor_scale.map(claim).transpose()) {
+                (Ok(codes), Ok(scales), Ok(divisor)) => {
+                    let tensor_scale =
+                        divisor.map(|t| (t, TensorScale::Divisor as TensorScaleKind));
+                    let scaling =
+                        Scaling { scheme, matrices: 1, scales, tensor_scale, transposed: false };
+                    let (convention, coding) = (Convention::Tensorbits, Coding::Scaled(scaling));
+                    self.encoded.push(Encoded { name, convention, shape, codes, coding });
+                }
+                (Err(finding), ..) | (_, Err(finding), _) | (.., Err(finding)) => {
+                    self.findings.push(finding)
+                }
+            }
+        }
+    }
+
+    /// Finds the one scheme that the config allows and the parts fit.
+    fn resolve(&self, parts: Parts<'a>) -> Result<Encoded<'a>, Finding> {
+        let Parts { name, codes, scales, spelling, .. } = parts;
+        let candidates = match &self.declared {
+            Some(declared) => declared.schemes_for(module_of(name)),
+            None => parts.self_evident_schemes(),
+        };
+        let mut fits = candidates.iter().filter_map(|&scheme| parts.fit(scheme));
+        let found = || format!("is {} with {} scales", described(codes), described(scales));
+        let Some((shape, scaling)) = fits.next() else {
+            return Err(if scales.dtype == Dtype::F8_E4M3 && parts.tensor_scale.is_none() {
+                FindingKind::MissingScale.about(&codes.name, found() + ", but has no tensor scale")
+            } else if self.declared.is_some() {
+                let names: Vec<_> = candidates.iter().map(Scheme::to_string).collect();
+                let given = if names.is_empty() { "no scheme".into() } else { names.join(" or ") };
+                let message = format!("{}, but the config gives it {given}", found());
+                FindingKind::ConfigMismatch.about(&codes.name, message)
+            } else {
+                let message = found()
+                    + ", which is ambiguous: only the model's config can give the scheme and \
+                       its block size";
+                FindingKind::UnknownConvention.about(&codes.name, message)
+            });
+        };
+        let meaning = |scheme: Scheme| {
+            let (extent, sides) = (block_extent(scheme), as_matrix(&shape));
+            (scheme.element(), [0, 1].map(|axis| extent[axis].min(sides[axis])))
+        };
+        if let Some((_, other)) = fits.find(|fit| meaning(fit.1.scheme) != meaning(scaling.scheme))
+        {
+            let (one, other) = (scaling.scheme, other.scheme);
+            let message =
+                format!("is ambiguous: it may be {one} or {other}, and no config says which");
+            return Err(FindingKind::UnknownConvention.about(&codes.name, message));
+        }
+        let convention = match &self.declared {
+            Some(declared) => declared.convention,
+            None if name == codes.name
+                && codes.dtype == Dtype::U8
+                && parts.tensor_scale.is_none() =>
+            {
+                Convention::Quark
+            }
+            None => spelling.convention,
+        };
+        Ok(Encoded { name: name.into(), convention, shape, codes, coding: Coding::Scaled(scaling) })
+    }
+
+    /// What is in no complete set of parts. Nothing that looks like such a part passes as plain.
+    fn sort_the_rest(&mut self, rest: &[&'a Tensor]) {
+        let makers = self.encoded.iter().filter(|e| e.convention != Convention::Tensorbits);
+        let modules: HashSet<String> = makers.map(|e| module_of(&e.name).to_owned()).collect();
+        let scaled_model = self.declared.is_some() || !modules.is_empty();
+        // Tensors that may be the scales of something, under the name of what they would scale.
+        let strays: HashMap<&str, &str> = rest
+            .iter()
+            .filter_map(|tensor| {
+                let at = tensor.name.rfind("scale")?;
+                let stem = &tensor.name[..at];
+                Some((module_of(stem.strip_suffix(['.', '_']).unwrap_or(stem)), &*tensor.name))
+            })
+            .collect();
+
+        for &tensor in rest {
+            let (name, (parent, leaf)) = (&*tensor.name, split_leaf(&tensor.name));
+            let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+            let format = narrow_format(tensor.dtype);
+            let like_codes = format.is_some()
+                || matches!(tensor.dtype, Dtype::U8 | Dtype::I8 | Dtype::I32 | Dtype::U32)
+                    && tensor.shape.len() >= 2
+                    && (ends_in(CODE_ENDINGS) || strays.contains_key(name));
+            let stray = strays.get(module_of(name)).or(strays.get(parent));
+            let fault = |kind: FindingKind, what: &str| {
+                kind.about(name, format!("is {} {what}", described(tensor)))
+            };
+            if ACTIVATION_LEAVES.contains(&leaf) && modules.contains(parent)
+                || CACHE_LEAVES.contains(&leaf) && self.declared.is_some()
+                || CACHE_LEAVES.contains(&leaf) && scaled_model && tensor.len() == 1
+            {
+                self.run_time.push(tensor);
+            } else if ends_in(SCALE_ENDINGS) {
+                self.findings.push(fault(
+                    FindingKind::MissingScale,
+                    "and belongs to no quantised weight that is here",
+                ));
+            } else if !like_codes {
+                self.plain.push(tensor);
+            } else if let Some(stray) = stray.filter(|stray| **stray != name) {
+                let what =
+                    format!("beside `{stray}`, in a convention that tensorbits does not know");
+                self.findings.push(fault(FindingKind::UnknownConvention, &what));
+            } else if let Some(format) =
+                format.filter(|_| !(scaled_model && tensor.shape.len() >= 2))
+            {
+                self.encoded.push(Encoded {
+                    name: name.into(),
+                    convention: Convention::Safetensors,
+                    shape: tensor.shape.clone(),
+                    codes: tensor,
+                    coding: Coding::Unscaled(format),
+                });
+            } else {
+                self.findings.push(fault(FindingKind::MissingScale, "and has no scale"));
+            }
+        }
+    }
+
+    /// Each convention that some tensor follows.
+    pub(crate) fn conventions(&self) -> Vec<Convention> {
+        let mut conventions: Vec<_> = self.encoded.iter().map(|tensor| tensor.convention).collect();
+        conventions.sort_unstable();
+        conventions.dedup();
+        conventions
+    }
+}
+
+fn foreign_method(tensor: &Tensor) -> Option<Finding> {
+    let is_mark = |ending: &str| tensor.name.ends_with(ending) || tensor.name == ending[1..];
+    let (_, method) = FOREIGN.iter().find(|(ending, _)| is_mark(ending))?;
+    let message = format!("belongs to {method}, which tensorbits cannot decode");
+    Some(FindingKind::UnknownConvention.about(&tensor.name, message))
+}
+
+fn find_parts<'a>(codes: &'a Tensor, unclaimed: &Unclaimed<'a>) -> Option<Parts<'a>> {
+    unclaimed.get(&*codes.name)?;
+    SPELLINGS.iter().find_map(|spelling| {
+        let name = codes.name.strip_suffix(spelling.codes)?;
+        let part = |ending: &str| unclaimed.get(&*[name, ending].concat()).copied();
+        let tensor_scale = match spelling.tensor_scale {
+            Some((ending, kind)) => Some((part(ending)?, kind)),
+            None => None,
+        };
+        Some(Parts { name, spelling, codes, scales: part(spelling.scales)?, tensor_scale })
+    })
+}
+
+fn described(tensor: &Tensor) -> String {
+    format!("{} {:?}", tensor.dtype, tensor.shape)
+}

@@ -1,0 +1,194 @@
+//! Open files that many threads read or write by offset.
+//!
+//! Nothing is memory-mapped: a mapping turns a shrinking source or a full disk into a crash, and
+//! counts against the process's memory.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::ops::Range;
+#[cfg(unix)]
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::error::{Error, IoContext, Result};
+
+#[derive(Debug)]
+pub(crate) struct OpenFile {
+    file: File,
+    /// The path for messages. For an output it is the final one.
+    pub(crate) path: PathBuf,
+    pub(crate) len: u64,
+    modified: Option<SystemTime>,
+}
+
+impl OpenFile {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        // Opening a pipe would block.
+        if !fs::metadata(path).cannot("read", path)?.is_file() {
+            return Err(Error::invalid_file(path, "expected a regular file"));
+        }
+        let file = File::open(path).cannot("read", path)?;
+        let metadata = file.metadata().cannot("read", path)?;
+        Ok(Self {
+            file,
+            path: path.into(),
+            len: metadata.len(),
+            modified: metadata.modified().ok(),
+        })
+    }
+
+    pub(crate) fn create(staged: &Path, path: PathBuf, len: u64) -> Result<Self> {
+        let file = File::create_new(staged).cannot("write", &path)?;
+        file.set_len(len).cannot("write", &path)?;
+        Ok(Self { file, path, len, modified: None })
+    }
+
+    pub(crate) fn at(&self, offset: u64) -> Region<'_> {
+        Region { file: self, offset }
+    }
+
+    /// The whole file as UTF-8 text, less the byte-order mark that some editors add.
+    pub(crate) fn into_text(mut self, limit: u64) -> Result<String> {
+        if self.len > limit {
+            let problem = format!("has {} bytes, over the limit of {limit}", self.len);
+            return Err(Error::invalid_file(&self.path, problem));
+        }
+        let mut bytes = Vec::new();
+        self.file.read_to_end(&mut bytes).cannot("read", &self.path)?;
+        let text = str::from_utf8(&bytes).map_err(|error| {
+            Error::invalid_file(
+                &self.path,
+                format!("is not UTF-8 text ({error}); save it as UTF-8"),
+            )
+        })?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub(crate) fn ensure_unchanged(&self) -> Result<()> {
+        let now = self.file.metadata().cannot("read", &self.path)?;
+        if (now.len(), now.modified().ok()) != (self.len, self.modified) {
+            return Err(Error::SourceChanged(self.path.clone()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.file.sync_all().cannot("write", &self.path)
+    }
+}
+
+/// The bytes of a file from some offset on.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Region<'a> {
+    file: &'a OpenFile,
+    offset: u64,
+}
+
+/// A rectangle in a row-major matrix of bytes whose rows are `stride` long.
+#[derive(Debug)]
+pub(crate) struct Window {
+    pub(crate) rows: Range<usize>,
+    pub(crate) bytes: Range<usize>,
+    pub(crate) stride: usize,
+}
+
+impl Window {
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len() * self.bytes.len()
+    }
+
+    /// Copies the window out of a matrix in memory.
+    pub(crate) fn gather<'b>(&self, matrix: &[u8], into: &'b mut Buffer) -> &'b [u8] {
+        let bytes = into.take(self.len());
+        for (offset, run) in self.runs() {
+            bytes[run.clone()].copy_from_slice(&matrix[offset..][..run.len()]);
+        }
+        bytes
+    }
+
+    /// Each contiguous run: its offset in the matrix, and its place in a packed copy of the window.
+    fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let whole_rows = self.bytes.len() == self.stride;
+        let (count, len) =
+            if whole_rows { (1, self.len()) } else { (self.rows.len(), self.bytes.len()) };
+        (0..count).map(move |run| {
+            ((self.rows.start + run) * self.stride + self.bytes.start, run * len..(run + 1) * len)
+        })
+    }
+}
+
+impl Region<'_> {
+    pub(crate) fn skip(self, bytes: usize) -> Self {
+        Self { offset: self.offset + bytes as u64, ..self }
+    }
+
+    pub(crate) fn read(self, bytes: &mut [u8]) -> Result<()> {
+        let OpenFile { file, path, .. } = self.file;
+        match file.read_exact_at(bytes, self.offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(Error::SourceChanged(path.clone()))
+            }
+            other => other.cannot("read", path),
+        }
+    }
+
+    pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
+        self.file.file.write_all_at(bytes, self.offset).cannot("write", &self.file.path)
+    }
+
+    pub(crate) fn read_window<'b>(self, window: &Window, into: &'b mut Buffer) -> Result<&'b [u8]> {
+        let bytes = into.take(window.len());
+        window.runs().try_for_each(|(offset, run)| self.skip(offset).read(&mut bytes[run]))?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn write_window(self, window: &Window, bytes: &[u8]) -> Result<()> {
+        window.runs().try_for_each(|(offset, run)| self.skip(offset).write(&bytes[run]))
+    }
+}
+
+/// The two calls that Unix has, made of Windows' short reads and writes.
+#[cfg(windows)]
+trait FileExt: std::os::windows::fs::FileExt {
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> std::io::Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.seek_read(&mut bytes[done..], offset + done as u64)? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                count => done += count,
+            }
+        }
+        Ok(())
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> std::io::Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.seek_write(&bytes[done..], offset + done as u64)? {
+                0 => return Err(ErrorKind::WriteZero.into()),
+                count => done += count,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(windows)]
+impl FileExt for File {}
+
+/// Reusable bytes that start on a cache line, so that no vector access straddles two.
+#[derive(Debug, Default)]
+pub(crate) struct Buffer(Vec<u8>);
+
+impl Buffer {
+    /// `len` bytes with whatever they last held.
+    pub(crate) fn take(&mut self, len: usize) -> &mut [u8] {
+        const LINE: usize = 64;
+        if self.0.len() < len + LINE {
+            self.0 = vec![0; len + LINE];
+        }
+        let start = self.0.as_ptr().addr().wrapping_neg() % LINE;
+        &mut self.0[start..start + len]
+    }
+}

@@ -1,0 +1,154 @@
+//! The safetensors header: a little-endian `u64` length, then JSON that places every tensor.
+//!
+//! The `safetensors` crate supplies the types. Its reader needs the whole file in memory and its
+//! errors name no tensor, so the checks are made here.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use safetensors::tensor::TensorInfo;
+use serde::de::{self, Deserialize, Deserializer, MapAccess};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::element_count;
+use crate::error::{Error, Result};
+use crate::file::OpenFile;
+
+/// The format's limit on the JSON's length.
+pub(crate) const HEADER_LIMIT: u64 = 100_000_000;
+const METADATA_KEY: &str = "__metadata__";
+
+pub(crate) type Metadata = BTreeMap<String, String>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Header {
+    pub(crate) metadata: Metadata,
+    pub(crate) tensors: Vec<(String, TensorInfo)>,
+}
+
+impl Header {
+    /// The validated header, and the offset at which the data begins.
+    pub(crate) fn read(file: &OpenFile) -> Result<(Self, u64)> {
+        let invalid = |problem| Error::invalid_file(&file.path, problem);
+        let mut start = vec![0; file.len.min(64) as usize];
+        file.at(0).read(&mut start)?;
+        let length = json_length(&start, file.len).map_err(invalid)?;
+        let mut json = vec![0; length as usize];
+        file.at(8).read(&mut json)?;
+        let mut header: Self = serde_json::from_slice(&json)
+            .map_err(|error| invalid(format!("invalid safetensors header: {error}")))?;
+        header.tensors.sort_by_key(|(_, info)| info.data_offsets);
+        header.validate(file.len - 8 - length).map_err(invalid)?;
+        Ok((header, 8 + length))
+    }
+
+    /// The length and the JSON, padded so that the data is aligned.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![0; 8];
+        serde_json::to_writer(&mut bytes, self).expect("keys are strings and a Vec takes all");
+        bytes.resize(bytes.len().next_multiple_of(8), b' ');
+        let length = bytes.len() as u64 - 8;
+        bytes[..8].copy_from_slice(&length.to_le_bytes());
+        bytes
+    }
+
+    fn validate(&self, data_len: u64) -> Result<(), String> {
+        let mut covered = 0;
+        for (name, TensorInfo { dtype, shape, data_offsets: (start, end) }) in &self.tensors {
+            let Some(count) = element_count(shape) else {
+                return Err(format!("the size of tensor `{name}`, {shape:?}, overflows"));
+            };
+            let bits = count * dtype.bitsize();
+            if end.checked_sub(*start).and_then(|bytes| bytes.checked_mul(8)) != Some(bits) {
+                return Err(format!(
+                    "tensor `{name}`, {dtype} {shape:?}, needs {} bytes but is given {start}..{end}",
+                    bits as f64 / 8.0
+                ));
+            }
+            if *start != covered {
+                return Err(format!(
+                    "tensor `{name}` starts at byte {start}, but the data before it ends at {covered}"
+                ));
+            }
+            covered = *end;
+        }
+        if covered as u64 != data_len {
+            let fault = if covered as u64 > data_len { "is truncated" } else { "is too long" };
+            return Err(format!(
+                "{fault}: its header describes {covered} bytes of data, and it has {data_len}"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// The JSON's length from the first bytes of a file, or what the file is instead.
+fn json_length(start: &[u8], file_len: u64) -> Result<u64, String> {
+    let length = start.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
+    let opens_object = start.get(8..).is_some_and(|json| json.trim_ascii().starts_with(b"{"));
+    match length {
+        Some(length) if opens_object && length > HEADER_LIMIT => Err(format!(
+            "its header claims {length} bytes, over the safetensors limit of {HEADER_LIMIT}"
+        )),
+        Some(length) if opens_object && length > file_len - 8 => Err(format!(
+            "is truncated: its header alone needs {length} bytes, and the file has {file_len}"
+        )),
+        Some(length) if opens_object => Ok(length),
+        _ => Err(match foreign_kind(start) {
+            Some(kind) => format!("is not a safetensors file but {kind}"),
+            None if file_len < 10 => format!("is not a safetensors file: it has {file_len} bytes"),
+            None => "is not a safetensors file: no JSON header follows its first 8 bytes".into(),
+        }),
+    }
+}
+
+/// What people are left with in place of weights.
+pub(super) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
+    const SIGNATURES: &[(&[u8], &str)] = &[
+        (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+        (b"GGUF", "a GGUF file"),
+        (b"PK\x03\x04", "a zip archive, as PyTorch's .bin and .pt files are"),
+        (b"\x80\x02", "a Python pickle, as older PyTorch files are"),
+        (b"<", "an HTML or XML page, perhaps from a failed download"),
+    ];
+    SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)).map(|&(_, kind)| kind)
+}
+
+impl Serialize for Header {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if !self.metadata.is_empty() {
+            map.serialize_entry(METADATA_KEY, &self.metadata)?;
+        }
+        self.tensors.iter().try_for_each(|(name, info)| map.serialize_entry(name, info))?;
+        map.end()
+    }
+}
+
+// By hand, because a flattened map would buffer the whole header and hide repeated names.
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> de::Visitor<'de> for Header {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            let within = |error| de::Error::custom(format!("in `{name}`: {error}"));
+            if name == METADATA_KEY {
+                self.metadata = map.next_value::<Option<_>>().map_err(within)?.unwrap_or_default();
+            } else {
+                let info = map.next_value().map_err(within)?;
+                self.tensors.push((name, info));
+            }
+        }
+        Ok(self)
+    }
+}

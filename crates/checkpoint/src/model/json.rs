@@ -1,0 +1,91 @@
+//! A JSON object that is edited by key and written back with everything else as it was.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use regex_lite::{Captures, Regex};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::header::{HEADER_LIMIT, foreign_kind};
+use crate::error::{Error, Result};
+use crate::file::OpenFile;
+
+/// Python writes `Infinity` and `NaN`, which JSON lacks and Mamba configs hold. Outside strings,
+/// they are carried as strings with this prefix.
+const PYTHON_CONSTANT: &str = r"\u0000python:";
+static STRING_OR_CONSTANT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("the pattern is valid")
+});
+
+#[derive(Debug, Clone, Default, Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct JsonObject(IndexMap<String, Box<RawValue>>);
+
+impl JsonObject {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let mut text = OpenFile::open(path)?.into_text(HEADER_LIMIT)?;
+        if text.contains("Infinity") || text.contains("NaN") {
+            let quote = |found: &Captures<'_>| match found.get(1) {
+                Some(constant) => format!("\"{PYTHON_CONSTANT}{}\"", constant.as_str()),
+                None => found[0].to_owned(),
+            };
+            text = STRING_OR_CONSTANT.replace_all(&text, quote).into_owned();
+        }
+        serde_json::from_str(&text).map_err(|error| {
+            let problem = match foreign_kind(text.as_bytes()) {
+                Some(kind) => format!("is not JSON but {kind}"),
+                None => format!("is not a valid JSON object: {error}"),
+            };
+            Error::invalid_file(path, problem)
+        })
+    }
+
+    /// The value under `key`, or `None` if it is absent or null.
+    pub(crate) fn try_get<T: DeserializeOwned>(&self, key: &str) -> serde_json::Result<Option<T>> {
+        self.0.get(key).map_or(Ok(None), |raw| serde_json::from_str(raw.get()))
+    }
+
+    /// The value under `key` if it is there and of the type asked for.
+    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        self.try_get(key).ok().flatten()
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: &impl Serialize) {
+        let text = serde_json::to_string_pretty(value).expect("keys are strings");
+        let raw = RawValue::from_string(text.replace('\n', "\n  ")).expect("it was JSON just now");
+        self.0.insert(key.into(), raw);
+    }
+
+    /// Changes the object under `key`, if there is one.
+    pub(crate) fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
+        if let Some(mut inner) = self.get::<Self>(key) {
+            // Its members' text is indented for the place that `set` indents it for again.
+            for raw in inner.0.values_mut() {
+                let text = raw.get().replace("\n  ", "\n");
+                *raw = RawValue::from_string(text).expect("only white space has changed");
+            }
+            change(&mut inner);
+            self.set(key, &inner);
+        }
+    }
+
+    pub(crate) fn contains(&self, key: &str) -> bool {
+        !matches!(self.try_get::<Value>(key), Ok(None))
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) {
+        self.0.shift_remove(key);
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let mut text = serde_json::to_string_pretty(self).expect("keys are strings") + "\n";
+        for constant in ["Infinity", "-Infinity", "NaN"] {
+            text = text.replace(&format!("\"{PYTHON_CONSTANT}{constant}\""), constant);
+        }
+        text.into_bytes()
+    }
+}

@@ -1,0 +1,222 @@
+//! Quantising a model.
+
+use std::path::Path;
+
+use serde::Serialize;
+use tensorbits_minifloat::FloatType;
+use tensorbits_quant::{ErrorFigures, ScaleRule, ScaleType, Scheme};
+
+use crate::convention::storage::{Entry, Storage};
+use crate::convention::{Contents, compressed_tensors, declared, native};
+use crate::encode::{Job, Sink, Target, choose_rule, common_unit, encode};
+use crate::error::{Error, Result};
+use crate::model::folder::OtherFiles;
+use crate::model::{Model, Tensor, byte_len};
+use crate::monitor::Monitor;
+use crate::names::split_leaf;
+use crate::output::{Destination, Output, OutputId, Plan, Planner};
+use crate::report::SchemeReport;
+use crate::selection::{Matrix, Selection, Selector};
+use crate::stream::{Stream, Transfer};
+
+/// The least SQNR that is accepted of an NVFP4 expert under a tensor scale of 1. MXFP4 gives
+/// about 18 dB on trained weights, and NVFP4 about 21 dB.
+const LEAST_EXPERT_SQNR_DB: f64 = 15.0;
+
+/// How to [`quantize`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct QuantizeOptions {
+    /// The scheme to quantise to.
+    pub scheme: Scheme,
+    /// The rule for scales. The default is `search` where the scheme has it.
+    pub rule: Option<ScaleRule>,
+    /// Shell patterns of tensors, or of modules above them, to keep as they are.
+    pub skip: Vec<String>,
+    /// Shell patterns of layers to quantise though they are not known to load. `skip` wins.
+    pub include: Vec<String>,
+    /// Plans from the headers alone, and writes nothing.
+    pub dry_run: bool,
+    /// Replaces a model that is already at the destination.
+    pub force: bool,
+    /// Hears of progress, and may cancel.
+    pub monitor: Monitor,
+}
+
+impl QuantizeOptions {
+    /// The defaults for `scheme`.
+    pub fn new(scheme: Scheme) -> Self {
+        let (rule, skip, include, monitor) = Default::default();
+        Self { scheme, rule, skip, include, dry_run: false, force: false, monitor }
+    }
+}
+
+/// What [`quantize`] did, or in a dry run would do.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct QuantizeReport {
+    /// Whether nothing was written.
+    pub dry_run: bool,
+    /// The size of the source's safetensors files.
+    pub source_bytes: u64,
+    /// The output's size and error, and each matrix's fate.
+    #[serde(flatten)]
+    pub result: SchemeReport,
+    /// How many NVFP4 expert weights have a tensor scale of 1, the only one that transformers
+    /// loads right. Experts that `include` matches get the usual one.
+    pub unit_scale_experts: usize,
+    /// Files of the source that were not copied, such as the same weights in another format.
+    pub left_out: Vec<String>,
+}
+
+/// Quantises a `.safetensors` file into another, or a model folder into a folder in the
+/// compressed-tensors convention.
+///
+/// It runs in the current rayon pool. The destination appears whole or not at all.
+pub fn quantize(
+    source: impl AsRef<Path>,
+    destination: impl AsRef<Path>,
+    options: &QuantizeOptions,
+) -> Result<QuantizeReport> {
+    run(source.as_ref(), destination.as_ref(), options)
+}
+
+fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<QuantizeReport> {
+    let &QuantizeOptions { scheme, dry_run, .. } = options;
+    let rule = choose_rule(scheme, options.rule)?;
+    common_unit([scheme].into_iter())?;
+    native::ensure_recordable(scheme)?;
+    let model = open_plain(source)?;
+    if model.config.is_some() {
+        compressed_tensors::form_of(scheme)?;
+    }
+    let selector = Selector::new(&model, &options.skip, &options.include)?;
+    let selection = selector.select(scheme);
+    selector.ensure_included(&selection)?;
+    if selection.chosen.is_empty() {
+        return Err(Error::NothingToQuantize {
+            path: source.into(),
+            why: selector.why_empty(&selection),
+        });
+    }
+    let mut config = model.config.clone();
+    if let Some(config) = &mut config {
+        config.set(declared::KEY, &compressed_tensors::write(scheme, &selector, &selection)?);
+    }
+    let other_files = OtherFiles::of(&model)?;
+    let destination = Destination::new(destination, options.force, &model, &other_files)?;
+    let Layout { plan, places, copies, payload } = Layout::new(&model, scheme, &selection)?;
+
+    let has_unit_scale =
+        |matrix: &Matrix<'_>| matrix.unit_tensor_scale && scheme.has_tensor_scale();
+    let mut report = QuantizeReport {
+        dry_run,
+        source_bytes: model.file_bytes(),
+        result: SchemeReport::planned(scheme, rule, &selection, plan.file_bytes(), payload),
+        unit_scale_experts: selection.chosen.iter().filter(|m| has_unit_scale(m)).count(),
+        left_out: other_files.left_out_names(),
+    };
+    if dry_run {
+        return Ok(report);
+    }
+
+    let stream = Stream::start(&options.monitor, model.tensor_bytes() + other_files.bytes)?;
+    let output = Output::create(&model, plan, &destination)?;
+    let jobs =
+        selection.chosen.iter().zip(places).map(|(matrix, (codes, scales, tensor_scale))| {
+            let sink = Some(Sink {
+                codes: output.data(codes),
+                scales: output.data(scales),
+                tensor_scale: tensor_scale.map(|id| output.data(id)),
+            });
+            Job {
+                matrix,
+                targets: vec![Target { scheme: stored_scheme(&model, scheme, matrix), rule, sink }],
+            }
+        });
+    let jobs: Vec<_> = jobs.collect();
+    let transfers = selection.copied.iter().zip(copies).flat_map(|(&(tensor, _), id)| {
+        // Buffers, such as masks, may hold infinities on purpose.
+        let is_weight = matches!(split_leaf(&tensor.name).1, "weight" | "bias");
+        let must_be_finite = is_weight && !selector.skip.matches(&tensor.name);
+        Transfer::tensor(&model, tensor, Some(output.data(id))).finite(must_be_finite).pieces()
+    });
+    let mut figures = vec![ErrorFigures::default(); jobs.len()];
+    let done = |index: usize, found: &[ErrorFigures]| {
+        let (matrix, sqnr_db) = (jobs[index].matrix, found[0].sqnr_db());
+        if has_unit_scale(matrix) && sqnr_db < LEAST_EXPERT_SQNR_DB {
+            return Err(Error::ExpertOutOfRange { tensor: matrix.name.clone(), sqnr_db });
+        }
+        figures[index] = found[0];
+        Ok(())
+    };
+    // Writes to one file take turns, so a copy leaves the other threads time to quantise.
+    let (encoded, copied) = rayon::join(
+        || encode(&model, &jobs, &stream, done),
+        || stream.run(transfers, Transfer::run, |_, _, ()| ()),
+    );
+    encoded.and(copied)?;
+    drop(jobs);
+    output.commit(config, &other_files.copied, &stream)?;
+    report.result.set_losses(&figures);
+    Ok(report)
+}
+
+/// Opens a model that is not quantised.
+pub(crate) fn open_plain(source: &Path) -> Result<Model> {
+    let model = Model::open(source)?;
+    let contents = Contents::of(&model)?;
+    let declared = contents.declared.as_ref().map(|declared| declared.convention);
+    if let Some(convention) = declared.or(contents.conventions().first().copied()) {
+        return Err(Error::AlreadyQuantized { path: source.into(), convention });
+    }
+    match contents.findings.into_iter().next() {
+        Some(finding) => Err(Error::QuantizedUnreadably { path: source.into(), finding }),
+        None => Ok(model),
+    }
+}
+
+/// In a model folder float scales have the weight's type, to which loaders would round them.
+pub(crate) fn stored_scheme(model: &Model, scheme: Scheme, matrix: &Matrix<'_>) -> Scheme {
+    match (scheme.scale_type(), matrix.float_type) {
+        (ScaleType::Float(_), FloatType::Bf16 | FloatType::F16) if model.config.is_some() => {
+            scheme.with_scale_type(ScaleType::Float(matrix.float_type)).unwrap_or(scheme)
+        }
+        _ => scheme,
+    }
+}
+
+/// Where everything goes in the output.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub(crate) plan: Plan,
+    /// The codes, scales and tensor scale of each chosen matrix.
+    places: Vec<(OutputId, OutputId, Option<OutputId>)>,
+    copies: Vec<OutputId>,
+    /// The bytes of all codes and scales.
+    pub(crate) payload: u64,
+}
+
+impl Layout {
+    pub(crate) fn new(model: &Model, scheme: Scheme, selection: &Selection<'_>) -> Result<Self> {
+        let (mut planner, mut payload) = (Planner::default(), 0);
+        let mut add = |from: &Tensor, (name, dtype, shape): Entry| {
+            payload += byte_len(dtype, &shape);
+            planner.add(from, name, dtype, shape)
+        };
+        let places = selection.chosen.iter().map(|matrix| {
+            let Storage { codes, scales, tensor_scale } =
+                Storage::new(&matrix.name, &matrix.shape, stored_scheme(model, scheme, matrix));
+            let mut add = |entry| add(matrix.tensor, entry);
+            (add(codes), add(scales), tensor_scale.map(add))
+        });
+        let places = places.collect();
+        let copies = selection.copied.iter().map(|(tensor, _)| planner.add_copy(tensor)).collect();
+        let plan = planner.finish(model, |metadata| {
+            if model.config.is_none() {
+                native::write(metadata, scheme, &selection.chosen);
+            }
+        })?;
+        Ok(Self { plan, places, copies, payload })
+    }
+}

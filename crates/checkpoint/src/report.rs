@@ -1,0 +1,139 @@
+//! What quantising a model in one scheme gives.
+
+use std::fmt::Display;
+
+use serde::{Serialize, Serializer};
+use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
+
+use crate::selection::{KeepReason, Selection};
+
+/// The size and error of a model in one scheme.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct SchemeReport {
+    /// The scheme.
+    #[serde(serialize_with = "as_text")]
+    pub scheme: Scheme,
+    /// The rule that chose its scales.
+    #[serde(serialize_with = "as_text")]
+    pub rule: ScaleRule,
+    /// The size of the safetensors files, headers included.
+    pub output_bytes: u64,
+    /// How many values are quantised.
+    pub weights: u64,
+    /// Bits of codes and scales for each quantised value.
+    pub bits_per_weight: f64,
+    /// The error over all quantised values, or `None` if none were read.
+    #[serde(flatten)]
+    pub loss: Option<Loss>,
+    /// The quantised matrices.
+    pub quantized: Vec<QuantizedTensor>,
+    /// The float tensors of two or more axes that stay as they are.
+    pub kept: Vec<KeptTensor>,
+}
+
+/// A quantised matrix.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct QuantizedTensor {
+    /// The name of the plain weight.
+    pub name: String,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// Its error, or `None` in a dry run.
+    #[serde(flatten)]
+    pub loss: Option<Loss>,
+}
+
+/// A tensor that is not quantised.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct KeptTensor {
+    /// Its name.
+    pub name: String,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// Why it is kept.
+    pub reason: KeepReason,
+}
+
+/// How far decoded values lie from their sources.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The signal-to-quantisation-noise ratio. It is infinite, in JSON `null`, if nothing is lost.
+    pub sqnr_db: f64,
+    /// The largest absolute error.
+    pub largest_error: f64,
+    /// The share of values that were clipped to the largest element.
+    pub saturated_share: f64,
+    /// The share of values that were not zero and became zero.
+    pub flushed_share: f64,
+}
+
+impl From<&ErrorFigures> for Loss {
+    fn from(figures: &ErrorFigures) -> Self {
+        Self {
+            sqnr_db: figures.sqnr_db(),
+            largest_error: figures.largest_error(),
+            saturated_share: figures.saturated_share(),
+            flushed_share: figures.flushed_share(),
+        }
+    }
+}
+
+impl SchemeReport {
+    /// A report with no error figures yet. `payload` is the bytes of all codes and scales.
+    pub(crate) fn planned(
+        scheme: Scheme,
+        rule: ScaleRule,
+        selection: &Selection<'_>,
+        output_bytes: u64,
+        payload: u64,
+    ) -> Self {
+        let weights = selection.chosen.iter().map(|matrix| matrix.len() as u64).sum();
+        let quantized = selection.chosen.iter().map(|matrix| QuantizedTensor {
+            name: matrix.name.clone(),
+            shape: matrix.shape.clone(),
+            loss: None,
+        });
+        let kept = selection.kept().map(|(tensor, reason)| KeptTensor {
+            name: tensor.name.clone(),
+            shape: tensor.shape.clone(),
+            reason,
+        });
+        Self {
+            scheme,
+            rule,
+            output_bytes,
+            weights,
+            bits_per_weight: payload as f64 * 8.0 / weights as f64,
+            loss: None,
+            quantized: quantized.collect(),
+            kept: kept.collect(),
+        }
+    }
+
+    /// Takes the figures of each quantised matrix.
+    pub(crate) fn set_losses(&mut self, figures: &[ErrorFigures]) {
+        let mut total = ErrorFigures::default();
+        for (tensor, figures) in self.quantized.iter_mut().zip(figures) {
+            tensor.loss = Some(figures.into());
+            total.merge(*figures);
+        }
+        self.loss = (!figures.is_empty()).then(|| Loss::from(&total));
+    }
+
+    /// The names and SQNRs of the `count` tensors with the lowest, the worst first.
+    pub fn worst(&self, count: usize) -> Vec<(&str, f64)> {
+        let measured = self.quantized.iter().filter_map(|t| Some((&*t.name, t.loss?.sqnr_db)));
+        let mut worst: Vec<_> = measured.collect();
+        worst.sort_by(|a, b| a.1.total_cmp(&b.1));
+        worst.truncate(count);
+        worst
+    }
+}
+
+fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
+}

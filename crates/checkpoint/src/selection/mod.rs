@@ -1,0 +1,276 @@
+//! Which tensors to quantise: in a bare file every matrix, in a model folder only what will load.
+
+pub(crate) mod family;
+mod patterns;
+mod reason;
+
+use std::collections::{BTreeMap, HashSet};
+
+use tensorbits_minifloat::FloatType;
+use tensorbits_quant::{Block, Scheme};
+
+use self::family::{Experts, Family};
+pub(crate) use self::patterns::Patterns;
+pub use self::reason::KeepReason;
+use crate::convention::storage::is_packed;
+use crate::error::Result;
+use crate::model::dtype::wide_type;
+use crate::model::{Model, Tensor, as_matrix};
+use crate::names::{experts_of, fused_group, module_of, split_leaf};
+
+/// Values to quantise as one: a tensor, or one expert's part of a stack.
+#[derive(Debug, Clone)]
+pub(crate) struct Matrix<'a> {
+    pub(crate) tensor: &'a Tensor,
+    pub(crate) name: String,
+    pub(crate) shape: Vec<usize>,
+    /// The index of its first value in `tensor`.
+    pub(crate) start: usize,
+    pub(crate) float_type: FloatType,
+    /// transformers drops the tensor scale of a routed expert, so only a scale of 1 loads right.
+    pub(crate) unit_tensor_scale: bool,
+}
+
+impl Matrix<'_> {
+    pub(crate) fn sides(&self) -> [usize; 2] {
+        as_matrix(&self.shape)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Selection<'a> {
+    pub(crate) chosen: Vec<Matrix<'a>>,
+    /// Every other tensor, with the reason if it is a float tensor of two or more axes.
+    pub(crate) copied: Vec<(&'a Tensor, Option<KeepReason>)>,
+}
+
+impl<'a> Selection<'a> {
+    pub(crate) fn kept(&self) -> impl Iterator<Item = (&'a Tensor, KeepReason)> {
+        self.copied.iter().filter_map(|&(tensor, reason)| Some((tensor, reason?)))
+    }
+}
+
+/// A model's rules of selection, under any scheme.
+#[derive(Debug)]
+pub(crate) struct Selector<'a> {
+    model: &'a Model,
+    model_type: String,
+    pub(crate) family: Option<&'static Family>,
+    tied_head: bool,
+    hidden_size: Option<usize>,
+    pub(crate) skip: Patterns,
+    include: Patterns,
+}
+
+impl<'a> Selector<'a> {
+    pub(crate) fn new(model: &'a Model, skip: &[String], include: &[String]) -> Result<Self> {
+        let model_type = model.model_type().unwrap_or_default();
+        Ok(Self {
+            model,
+            family: Family::of(&model_type),
+            model_type,
+            tied_head: model.setting("tie_word_embeddings").unwrap_or(false),
+            hidden_size: model.setting("hidden_size"),
+            skip: Patterns::new("--skip", skip, model)?,
+            include: Patterns::new("--include", include, model)?,
+        })
+    }
+
+    /// Whether the model's architecture is in the table.
+    pub(crate) fn knows(model: &Model) -> bool {
+        model.model_type().is_some_and(|name| Family::of(&name).is_some())
+    }
+
+    pub(crate) fn is_embedding(&self, module: &str) -> bool {
+        KeepReason::by_name(module, &self.model_type, false) == Some(KeepReason::Embedding)
+    }
+
+    pub(crate) fn select(&self, scheme: Scheme) -> Selection<'a> {
+        let tensors = self.model.tensors.iter();
+        let mut verdicts: Vec<_> = tensors.map(|t| (t, self.judge(t, scheme))).collect();
+        self.keep_siblings_together(&mut verdicts, scheme);
+        let mut selection = Selection::default();
+        for (tensor, verdict) in verdicts {
+            match verdict {
+                Ok(float_type) => selection.chosen.extend(self.matrices(tensor, float_type)),
+                Err(reason) => selection.copied.push((tensor, reason)),
+            }
+        }
+        selection
+    }
+
+    /// An error if an `include` pattern has had no effect.
+    pub(crate) fn ensure_included(&self, selection: &Selection<'_>) -> Result<()> {
+        let chosen = selection.chosen.iter().map(|matrix| matrix.tensor.name.as_str());
+        self.include.ensure_each_matches(chosen, |pattern| {
+            let mut kept = selection.kept();
+            match kept.find(|(tensor, _)| patterns::matches(pattern, &tensor.name)) {
+                Some((tensor, reason)) => {
+                    format!("matches nothing that can be quantised (`{}`: {reason})", tensor.name)
+                }
+                None => "matches no float matrix".into(),
+            }
+        })
+    }
+
+    /// Why `selection` is empty, and what may help.
+    pub(crate) fn why_empty(&self, selection: &Selection<'_>) -> String {
+        let mut counts = BTreeMap::new();
+        for (tensor, reason) in selection.kept() {
+            counts.entry(reason).or_insert((0, &tensor.name)).0 += 1;
+        }
+        if counts.is_empty() {
+            return "it holds no float matrix".into();
+        }
+        let parts = counts.iter().map(|(reason, (count, example))| match reason {
+            KeepReason::UnknownArchitecture => {
+                format!("{count} like `{example}`: {reason} (model_type `{}`)", self.model_type)
+            }
+            _ => format!("{count} like `{example}`: {reason}"),
+        });
+        let mut why = format!("every matrix is kept ({})", parts.collect::<Vec<_>>().join("; "));
+        if counts.keys().any(|reason| reason.yields_to_include()) {
+            why += "; --include vouches for layers that your loader takes";
+        }
+        why
+    }
+
+    /// The type of a tensor to quantise, or else the reason, if it needs one.
+    fn judge(&self, tensor: &Tensor, scheme: Scheme) -> Result<FloatType, Option<KeepReason>> {
+        let float_type = wide_type(tensor.dtype).filter(|_| tensor.shape.len() >= 2).ok_or(None)?;
+        let included = self.include.matches(&tensor.name);
+        let objection = if self.skip.matches(&tensor.name) {
+            Some(KeepReason::Skipped)
+        } else if tensor.len() == 0 {
+            Some(KeepReason::NotAMatrix)
+        } else if self.model.config.is_none() {
+            (tensor.shape.len() > 2 && !included).then_some(KeepReason::NotAMatrix)
+        } else {
+            let by_kind = self.objection(tensor, scheme);
+            by_kind.filter(|reason| !(included && reason.yields_to_include())).or_else(|| {
+                (!fits_blocks(self.matrix_sides(tensor), scheme)).then_some(KeepReason::Width)
+            })
+        };
+        objection.map_or(Ok(float_type), |reason| Err(Some(reason)))
+    }
+
+    /// What speaks against quantising this kind of layer in a model folder.
+    fn objection(&self, tensor: &Tensor, scheme: Scheme) -> Option<KeepReason> {
+        if self.routed_experts(tensor).is_some() {
+            // transformers multiplies 8-bit experts by their scales with no thought of blocks.
+            let loads = is_packed(scheme) || matches!(scheme.block(), Block::Tensor | Block::Row);
+            return (!loads).then_some(KeepReason::Loader);
+        }
+        let module = module_of(&tensor.name);
+        if tensor.shape.len() != 2 || module == tensor.name {
+            return Some(KeepReason::NotAMatrix);
+        }
+        match self.family {
+            Some(family) if family.is_linear(module) => {
+                (family.needs_plain_names && is_packed(scheme)).then_some(KeepReason::Loader)
+            }
+            family => KeepReason::by_name(module, &self.model_type, self.tied_head).or(Some(
+                family.map_or(KeepReason::UnknownArchitecture, |_| KeepReason::UnknownLayer),
+            )),
+        }
+    }
+
+    /// The module that holds the tensor, if that is one routed expert's weight or a stack of them.
+    pub(crate) fn routed_experts<'t>(&self, tensor: &'t Tensor) -> Option<(&'t str, &Experts)> {
+        let (module, leaf) = match tensor.shape[..] {
+            [_, _] => (experts_of(&tensor.name)?, split_leaf(module_of(&tensor.name)).1),
+            _ => split_leaf(&tensor.name),
+        };
+        let experts = self.family?.experts_in(module)?;
+        let known = match (leaf, &tensor.shape[..]) {
+            (_, [_, _]) => {
+                tensor.name.ends_with(".weight")
+                    && [&experts.gate, &experts.up, &experts.down].iter().any(|name| *name == leaf)
+            }
+            // The hidden size tells these from the transposed stacks of other families.
+            ("gate_up_proj", &[_, rows, columns]) => {
+                rows % 2 == 0 && Some(columns) == self.hidden_size
+            }
+            ("down_proj", &[_, rows, _]) => Some(rows) == self.hidden_size,
+            _ => false,
+        };
+        known.then_some((module, experts))
+    }
+
+    /// The layers that each expert has in a stack, or `None` for any other tensor.
+    fn stacked_layers(&self, tensor: &Tensor) -> Option<Vec<&str>> {
+        let (_, experts) = self.routed_experts(tensor).filter(|_| tensor.shape.len() == 3)?;
+        let fused = tensor.name.ends_with("gate_up_proj");
+        Some(if fused { vec![&experts.gate, &experts.up] } else { vec![&experts.down] })
+    }
+
+    fn matrix_sides(&self, tensor: &Tensor) -> [usize; 2] {
+        match self.stacked_layers(tensor) {
+            Some(layers) => [tensor.shape[1] / layers.len(), tensor.shape[2]],
+            None => as_matrix(&tensor.shape),
+        }
+    }
+
+    fn matrices(&self, tensor: &'a Tensor, float_type: FloatType) -> Vec<Matrix<'a>> {
+        let unit_tensor_scale =
+            self.routed_experts(tensor).is_some() && !self.include.matches(&tensor.name);
+        let matrix = |name, shape, start| Matrix {
+            tensor,
+            name,
+            shape,
+            start,
+            float_type,
+            unit_tensor_scale,
+        };
+        let Some(layers) = self.stacked_layers(tensor) else {
+            return vec![matrix(tensor.name.clone(), tensor.shape.clone(), 0)];
+        };
+        let (module, [rows, columns]) = (split_leaf(&tensor.name).0, self.matrix_sides(tensor));
+        let parts = (0..tensor.shape[0] * layers.len()).map(|part| {
+            let (expert, layer) = (part / layers.len(), layers[part % layers.len()]);
+            let name = format!("{module}.{expert}.{layer}.weight");
+            matrix(name, vec![rows, columns], part * rows * columns)
+        });
+        parts.collect()
+    }
+
+    fn keep_siblings_together(
+        &self,
+        verdicts: &mut [(&Tensor, Result<FloatType, Option<KeepReason>>)],
+        scheme: Scheme,
+    ) {
+        let kept = || verdicts.iter().filter(|v| matches!(v.1, Err(Some(_)))).map(|v| v.0);
+        let groups: HashSet<_> = kept().filter_map(|tensor| fused_group(&tensor.name)).collect();
+        let stacks: HashSet<_> = kept().filter_map(|t| Some(self.routed_experts(t)?.0)).collect();
+        for (tensor, verdict) in verdicts.iter_mut().filter(|(_, verdict)| verdict.is_ok()) {
+            let stack = self.routed_experts(tensor).map(|(module, _)| module);
+            if fused_group(&tensor.name).is_some_and(|group| groups.contains(&group))
+                || stack.is_some_and(|module| stacks.contains(module))
+            {
+                *verdict = Err(Some(KeepReason::Sibling));
+            } else if stack.is_some()
+                && !stacks.is_empty()
+                && is_packed(scheme)
+                && !self.include.matches(&tensor.name)
+            {
+                // transformers unpacks the experts of every layer or of none.
+                *verdict = Err(Some(KeepReason::Loader));
+            }
+        }
+    }
+}
+
+/// Loaders work out the block size by dividing a weight's sides by those of its scales.
+fn fits_blocks([rows, columns]: [usize; 2], scheme: Scheme) -> bool {
+    match scheme.block() {
+        Block::Tensor | Block::Row => true,
+        Block::Run(run) => columns % run == 0,
+        Block::Tile { rows: high, columns: wide } => {
+            (rows < high || rows % high == 0) && columns % wide == 0
+        }
+    }
+}

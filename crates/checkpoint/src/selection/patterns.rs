@@ -1,0 +1,50 @@
+//! The `skip` and `include` patterns.
+
+use glob::Pattern;
+
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::names::ancestors;
+
+/// Shell patterns, each of which matches some tensor of the model.
+#[derive(Debug)]
+pub(crate) struct Patterns {
+    option: &'static str,
+    patterns: Vec<Pattern>,
+}
+
+impl Patterns {
+    pub(crate) fn new(option: &'static str, texts: &[String], model: &Model) -> Result<Self> {
+        let parse = |text: &String| {
+            Pattern::new(text).map_err(|error| Error::invalid_option(option, text, error.msg))
+        };
+        let patterns = Self { option, patterns: texts.iter().map(parse).collect::<Result<_>>()? };
+        let names = model.tensors.iter().map(|tensor| tensor.name.as_str());
+        patterns.ensure_each_matches(names, |pattern| {
+            let wider = Pattern::new(&format!("*{}*", pattern.as_str().trim_matches('*')));
+            match wider.ok().filter(|wider| model.tensors.iter().any(|t| matches(wider, &t.name))) {
+                Some(wider) => format!("matches no tensor or module; did you mean '{wider}'?"),
+                None => "matches no tensor or module; `inspect` lists their names".into(),
+            }
+        })?;
+        Ok(patterns)
+    }
+
+    pub(crate) fn matches(&self, tensor: &str) -> bool {
+        self.patterns.iter().any(|pattern| matches(pattern, tensor))
+    }
+
+    pub(super) fn ensure_each_matches<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str> + Clone,
+        problem: impl FnOnce(&Pattern) -> String,
+    ) -> Result<()> {
+        let idle = self.patterns.iter().find(|p| !names.clone().any(|name| matches(p, name)));
+        idle.map_or(Ok(()), |p| Err(Error::invalid_option(self.option, p.as_str(), problem(p))))
+    }
+}
+
+/// A pattern matches a tensor through its name or that of a module above it.
+pub(super) fn matches(pattern: &Pattern, tensor: &str) -> bool {
+    ancestors(tensor).any(|name| pattern.as_str() == name || pattern.matches(name))
+}

@@ -1,0 +1,10 @@
+//! The public calls, on models that the tests build with the `safetensors` crate.
+
+mod check;
+mod conventions;
+mod folders;
+mod fuzz;
+mod quantize;
+mod safety;
+mod selection;
+mod support;
