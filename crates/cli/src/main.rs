@@ -1,7 +1,10 @@
 //! The tensorbits command line: arguments in, results out, and no numerics of its own.
 
 mod commands;
+mod listing;
 mod output;
+mod plot;
+mod work;
 
 use std::io::Write;
 use std::process::ExitCode;

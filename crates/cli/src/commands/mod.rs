@@ -1,14 +1,31 @@
 //! The subcommands. Each file has an `Arguments` struct, whose doc comment is its help text, with
 //! `run(self, out: &mut Output) -> anyhow::Result<()>`.
 
+mod check;
+mod compare;
+mod dequantize;
+mod inspect;
+mod quantize;
+
 use crate::output::Output;
 
 #[derive(Debug, clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    Quantize(quantize::Arguments),
+    Dequantize(dequantize::Arguments),
+    Inspect(inspect::Arguments),
+    Check(check::Arguments),
+    Compare(compare::Arguments),
+}
 
 impl Command {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
-        let _ = out;
-        match self {}
+        match self {
+            Self::Quantize(arguments) => arguments.run(out),
+            Self::Dequantize(arguments) => arguments.run(out),
+            Self::Inspect(arguments) => arguments.run(out),
+            Self::Check(arguments) => arguments.run(out),
+            Self::Compare(arguments) => arguments.run(out),
+        }
     }
 }

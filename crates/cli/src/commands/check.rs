@@ -1,0 +1,49 @@
+//! `tensorbits check`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use tensorbits::checkpoint::{Finding, check};
+
+use crate::listing::{self, count, table};
+use crate::output::Output;
+use crate::work::Work;
+
+/// Look for bad weights and scales, and for an index or config that disagrees with the tensors
+///
+/// The exit status is 1 if anything is found.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// A .safetensors file, or a folder with config.json and safetensors weights
+    #[arg(value_name = "SRC")]
+    source: PathBuf,
+    #[command(flatten)]
+    work: Work,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
+        let report = self.work.run(|monitor| check(&self.source, &monitor))?;
+        let found = report.findings.len();
+        if self.json {
+            listing::json(out, &report)?;
+        } else if found == 0 {
+            writeln!(out, "Checked {} and found no fault", count(report.tensors, "tensor"))?;
+        } else {
+            print_findings(out, &report.findings)?;
+        }
+        ensure!(found == 0, "{} has {}", self.source.display(), count(found, "fault"));
+        Ok(())
+    }
+}
+
+pub(super) fn print_findings(out: &mut Output, findings: &[Finding]) -> io::Result<()> {
+    if !findings.is_empty() {
+        writeln!(out, "Found {}:", count(findings.len(), "fault"))?;
+    }
+    table(out, &findings.iter().map(|finding| vec![finding.to_string()]).collect::<Vec<_>>(), &[])
+}

@@ -1,0 +1,73 @@
+//! `tensorbits dequantize`
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use tensorbits::checkpoint::{DequantizeOptions, dequantize};
+use tensorbits::minifloat::FloatType;
+
+use crate::listing::{self, count, size};
+use crate::output::{Output, printable};
+use crate::work::Work;
+
+/// Turn a quantised file or model folder back into a plain one
+#[derive(Debug, clap::Args)]
+pub(crate) struct Arguments {
+    /// A .safetensors file, or a folder with config.json and safetensors weights
+    #[arg(value_name = "SRC")]
+    source: PathBuf,
+    /// The file or folder to write
+    #[arg(value_name = "DST")]
+    destination: PathBuf,
+    /// The type to decode to [default: the config's, else bf16]
+    #[arg(long, ignore_case = true, value_parser = dtype_parser())]
+    dtype: Option<FloatType>,
+    /// Replace a model that is already at DST
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    work: Work,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn dtype_parser() -> impl TypedValueParser<Value = FloatType> {
+    let types = [("bf16", FloatType::Bf16), ("f16", FloatType::F16), ("f32", FloatType::F32)];
+    let values = types.map(|(name, float_type)| PossibleValue::new(name).alias(float_type.name()));
+    PossibleValuesParser::new(values).try_map(|name| name.parse::<FloatType>())
+}
+
+impl Arguments {
+    pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
+        let report = self.work.run(|monitor| {
+            let mut options = DequantizeOptions::default();
+            (options.dtype, options.force, options.monitor) = (self.dtype, self.force, monitor);
+            dequantize(&self.source, &self.destination, &options)
+        })?;
+        if self.json {
+            return listing::json(out, &report);
+        }
+        let mut kinds = BTreeMap::<_, usize>::new();
+        for tensor in &report.dequantized {
+            *kinds.entry((tensor.convention, &tensor.scheme)).or_default() += 1;
+        }
+        for ((convention, scheme), tensors) in kinds {
+            let (tensors, dtype) = (count(tensors, "tensor"), report.dtype);
+            writeln!(out, "Decoded {tensors} from {scheme} ({convention}) to {dtype}")?;
+        }
+        if !report.dropped.is_empty() {
+            writeln!(
+                out,
+                "Dropped {} of activations or caches",
+                count(report.dropped.len(), "scale")
+            )?;
+        }
+        listing::left_out(out, &report.left_out)?;
+        let destination = self.destination.to_string_lossy();
+        let (after, before) = (size(report.output_bytes), size(report.source_bytes));
+        Ok(writeln!(out, "Wrote {}: {after} from {before}", printable(&destination))?)
+    }
+}

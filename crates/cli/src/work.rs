@@ -1,0 +1,73 @@
+//! What a long subcommand runs under: a thread pool, a progress bar and a clean stop on Ctrl-C.
+
+use std::num::NonZeroU16;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+use tensorbits::checkpoint::{Error, Monitor};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Work {
+    /// How many threads to use; the output does not depend on it [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+}
+
+impl Work {
+    pub(crate) fn run<T: Send>(
+        &self,
+        job: impl FnOnce(Monitor) -> Result<T, Error> + Send,
+    ) -> anyhow::Result<T> {
+        let stop = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            // A second signal ends the process at once.
+            flag::register_conditional_default(signal, stop.clone())?;
+            flag::register(signal, stop.clone())?;
+        }
+        #[cfg(unix)]
+        ease_limits()?;
+
+        // The bar draws nothing unless standard error is a terminal.
+        let style =
+            ProgressStyle::with_template("{wide_bar} {percent:>3}%  {bytes_per_sec}  {eta}")?;
+        let bar = ProgressBar::no_length().with_style(style);
+        let monitor = Monitor::new({
+            let bar = bar.clone();
+            move |progress| {
+                bar.update(|state| {
+                    state.set_len(progress.total);
+                    state.set_pos(progress.done.max(state.pos()));
+                });
+                match stop.load(Ordering::Relaxed) {
+                    true => ControlFlow::Break(()),
+                    false => ControlFlow::Continue(()),
+                }
+            }
+        });
+        // Threads far beyond the cores would only take memory.
+        let most = thread::available_parallelism().map_or(1, usize::from) * 4;
+        let threads = self.threads.map_or(0, |threads| most.min(threads.get().into()));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        let result = pool.install(|| job(monitor));
+        bar.finish_and_clear();
+        Ok(result?)
+    }
+}
+
+#[cfg(unix)]
+fn ease_limits() -> std::io::Result<()> {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    // Every shard is open twice, and the default limit is as low as 256. If it cannot be raised,
+    // opening a shard gives the error.
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(10_000)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    // With this signal caught, a limit on file size fails the write as a full disk does.
+    flag::register(signal_hook::consts::SIGXFSZ, Arc::default()).map(drop)
+}
