@@ -6,6 +6,7 @@ mod blocks;
 mod elements;
 mod hifloat8;
 mod rocroller_f6;
+mod checkpoints;
 mod tensor_metadata;
 
 /// Every suite, in the order in which they run.
@@ -17,4 +18,5 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "hifloat8", run: hifloat8::run },
     Suite { name: "rocroller-f6", run: rocroller_f6::run },
     Suite { name: "blocks", run: blocks::run },
+    Suite { name: "checkpoints", run: checkpoints::run },
 ];
