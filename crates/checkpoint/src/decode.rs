@@ -173,7 +173,7 @@ impl<'a> Decoding<'a> {
         let Encoded { name, shape, .. } = self.encoded;
         let decode = |float_type: FloatType, bytes: &mut [u8]| {
             let Blocks { scaling, shape, codes, scales, tensor_scale } = blocks;
-            Quantized::from_parts(scaling.scheme, &shape, codes, scales, tensor_scale)
+            Quantized::from_parts(scaling.scheme, shape, codes, scales, tensor_scale)
                 .and_then(|parts| {
                     parts.single_threaded().dequantize_into(floats_mut(float_type, bytes))
                 })

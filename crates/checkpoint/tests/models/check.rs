@@ -164,6 +164,7 @@ fn a_stray_scale_is_found_in_a_file_of_ours_too() {
     let record = [("tensorbits.scheme", "mxfp4"), ("tensorbits.shapes", r#"{"a":[1,2]}"#)];
     let parts = tensors([("a_packed", scale()), ("a_scale", scale()), ("b.weight_scale", scale())]);
     let file = bench.fresh();
-    fs::write(&file, serialize(&parts, Some(record.map(|(k, v)| (k.into(), v.into())).into()))).unwrap();
+    fs::write(&file, serialize(&parts, Some(record.map(|(k, v)| (k.into(), v.into())).into())))
+        .unwrap();
     assert_eq!(found(&file), [(MissingScale, "b.weight_scale".into())]);
 }

@@ -19,7 +19,7 @@ fn in_one_piece(scheme: Scheme, rule: ScaleRule, values: &[f32], sides: [usize; 
     }
     let scale = quantizer.quantize_into(values, sides, &mut codes, &mut scales).unwrap();
     let mut decoded = vec![0.0_f32; values.len()];
-    let quantized = Quantized::from_parts(scheme, &sides, codes, scales, scale).unwrap();
+    let quantized = Quantized::from_parts(scheme, sides, codes, scales, scale).unwrap();
     quantized.dequantize_into(&mut decoded).unwrap();
     decoded
 }

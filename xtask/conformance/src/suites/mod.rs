@@ -3,10 +3,10 @@
 use crate::Suite;
 
 mod blocks;
+mod checkpoints;
 mod elements;
 mod hifloat8;
 mod rocroller_f6;
-mod checkpoints;
 mod tensor_metadata;
 
 /// Every suite, in the order in which they run.
