@@ -13,6 +13,9 @@ use super::panel::Panel;
 use super::partition::Partition;
 use super::{Buffer, Scaler};
 
+/// A candidate must win by more than the rounding of the f32 sums, or it could win a true tie.
+const CLEARLY_LESS: f32 = 1.0 - 16.0 * f32::EPSILON;
+
 #[derive(Default)]
 pub(super) struct Search {
     codes: Buffer<u8>,
@@ -86,16 +89,14 @@ impl Contest<'_> {
             }
 
             let mut winner = S::u32s::splat(simd, 0);
-            let mut least = S::f32s::splat(simd, 0.0);
+            let mut to_beat = S::f32s::splat(simd, 0.0);
             for (candidate, multipliers) in self.multipliers.chunks(self.padded_blocks).enumerate()
             {
                 let scale = S::f32s::from_slice(simd, &multipliers[first..][..lanes]) * normaliser;
                 let error = self.squared_error::<S, RUN>(simd, &values, scale);
-                if candidate == 0 {
-                    least = error;
-                }
-                let better = error.simd_lt(least);
-                least = better.select(error, least);
+                let better = error.simd_lt(to_beat);
+                let next = error * CLEARLY_LESS;
+                to_beat = if candidate == 0 { next } else { better.select(next, to_beat) };
                 winner = better.select(S::u32s::splat(simd, candidate as u32), winner);
             }
             store::<S>(winner.to_bytes(), cast_slice_mut(winners));
