@@ -3,11 +3,12 @@
 mod common;
 
 use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
 use tensorbits_graph::dimension::Linear;
 use tensorbits_graph::{CoordinateEdge, CoordinateGraph, CoordinateTag};
 use tensorbits_layout::{Conversion, Layout, LayoutError, Mapping, Plan};
 
-use crate::common::{WIDTHS, assert_converts, config, offsets};
+use crate::common::{WIDTHS, assert_converts, offsets};
 
 /// A graph made by applying random edges to the dimensions that are not yet used up.
 struct RandomGraph {
@@ -56,15 +57,6 @@ impl RandomGraph {
 
 /// The buffer is `slack` places longer than the final Flatten spans, or shorter.
 fn random_mapping(dims: &[u64], moves: &[Move], slack: i64) -> Result<Mapping, LayoutError> {
-    let (graph, axes, offset) = random_graph(dims, moves, slack);
-    Mapping::new(graph, &axes, offset)
-}
-
-fn random_graph(
-    dims: &[u64],
-    moves: &[Move],
-    slack: i64,
-) -> (CoordinateGraph, Vec<CoordinateTag>, CoordinateTag) {
     let mut graph = CoordinateGraph::new();
     let axes: Vec<_> = dims.iter().map(|&size| graph.add_node(Linear::sized(size))).collect();
     let mut random = RandomGraph { graph, live: axes.iter().copied().zip(dims.to_vec()).collect() };
@@ -76,7 +68,7 @@ fn random_graph(
     let (last, sizes): (Vec<_>, Vec<_>) = random.live.drain(..).rev().unzip();
     let places = sizes.iter().product::<u64>().saturating_add_signed(slack);
     random.add(CoordinateEdge::Flatten, &last, &[places]);
-    (random.graph, axes, random.live[0].0)
+    Mapping::new(random.graph, &axes, random.live[0].0)
 }
 
 fn moves() -> impl Strategy<Value = Vec<Move>> {
@@ -89,7 +81,7 @@ fn width() -> impl Strategy<Value = u32> {
 }
 
 proptest! {
-    #![proptest_config(config(400))]
+    #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn random_graphs_convert_as_their_indexes_say(

@@ -114,7 +114,7 @@ pub(super) fn walk(
     axes: &[Axis],
     source: usize,
     target: usize,
-    visit: &mut impl FnMut(usize, usize),
+    visit: &mut (impl FnMut(usize, usize) + ?Sized),
 ) {
     let Some((axis, faster)) = axes.split_first() else { return visit(source, target) };
     let offsets = (0..axis.len).map(|at| (source + at * axis.source, target + at * axis.target));
@@ -123,4 +123,19 @@ pub(super) fn walk(
     } else {
         offsets.for_each(|(source, target)| walk(faster, source, target, visit));
     }
+}
+
+/// Calls `visit` with each pair of offsets that `walk` gives and the pair after it, so that it can
+/// fetch the next bytes while it moves these. The last pair follows itself.
+pub(super) fn walk_ahead(
+    walk: impl FnOnce(&mut dyn FnMut(usize, usize)),
+    mut visit: impl FnMut((usize, usize), (usize, usize)),
+) {
+    let mut waiting = None;
+    walk(&mut |source, target| {
+        if let Some(at) = waiting.replace((source, target)) {
+            visit(at, (source, target));
+        }
+    });
+    waiting.into_iter().for_each(|at| visit(at, at));
 }

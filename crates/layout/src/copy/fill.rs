@@ -19,7 +19,7 @@ pub(super) fn at_least(block: &Block, elements: Elements, target: &mut [u8]) {
     }
     let pattern = pattern(elements);
     let is_uniform = pattern[..8] == pattern[1..9];
-    let group = if elements.bits < 8 { GROUP } else { 1 };
+    let group = elements.group();
     walk(outer, 0, block.target, &mut |_, start| {
         let end = elements.bytes(start + stretch).min(target.len());
         let bytes = &mut target[elements.bytes(start & !(group - 1))..end];

@@ -24,10 +24,10 @@ pub(super) fn run(table: &[u32], elements: Elements, source: &[u8], target: &mut
                 _ => {
                     let codes = &mut [0; CHUNK][..table.len()];
                     for (code, &at) in codes.iter_mut().zip(table) {
-                        let read = || packed::get(source, bits, at as usize);
+                        let read = || code_at(source, bits, at as usize);
                         *code = if at == NO_SOURCE { fill as u8 } else { read() };
                     }
-                    packed::write(codes, bits, target, 0);
+                    packed::pack(codes, bits, target);
                 }
             }
             Ok::<_, Infallible>(())
@@ -40,4 +40,9 @@ fn whole<const SIZE: usize>(table: &[u32], fill: u64, source: &[u8], target: &mu
     for (element, &at) in target.as_chunks_mut().0.iter_mut().zip(table) {
         *element = *source.get(at as usize).unwrap_or(&fill);
     }
+}
+
+fn code_at(packed: &[u8], bits: usize, at: usize) -> u8 {
+    let (first, last) = (packed[at * bits / 8], packed[(at * bits + bits - 1) / 8]);
+    (u16::from_le_bytes([first, last]) >> (at * bits % 8)) as u8 & ((1 << bits) - 1)
 }

@@ -33,6 +33,11 @@ impl Elements {
     pub(crate) fn bytes(self, count: usize) -> usize {
         (count * self.bits).div_ceil(8)
     }
+
+    /// A power of two of elements that fills whole bytes.
+    fn group(self) -> usize {
+        if self.bits < 8 { GROUP } else { 1 }
+    }
 }
 
 /// Writes every place of one buffer, from another or with the fill.

@@ -1,63 +1,85 @@
-//! Moves elements under 8 bits by way of a byte each: unpack a tile, move its bytes, pack it.
+//! Moves elements under 8 bits by way of a byte each: unpack, move the bytes, pack.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use smallvec::SmallVec;
+use tensorbits_minifloat::{pack_into, packed_len, unpack_into};
 
 use super::GROUP;
-use super::block::{Axes, Axis, Block, walk};
-use super::kernel::Kernel;
+use super::block::{Axes, Axis, Block, walk, walk_ahead};
+use super::kernel::{Kernel, LINE, VECTOR, prefetch_all};
 use super::tile::Tiling;
 
 /// Unpacking a gap of up to this many elements is cheaper than starting another stretch.
-const MAX_GAP: usize = 192;
+const MAX_GAP: usize = 128;
 
-/// The unpacked source and target of a tile, kept from one block to the next.
-#[derive(Default)]
-pub(super) struct Staging {
-    source: Vec<u8>,
-    target: Vec<u8>,
+thread_local! {
+    /// Kept between calls, since fresh pages would cost more than converting a small tensor.
+    static STAGE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// The stretches of one buffer that hold a tile, and where they lie when unpacked.
+/// The stretches of one buffer that hold a tile, and where they lie when staged.
+///
+/// A stretch may start anywhere in a byte. It is staged at an offset that is the same modulo
+/// `GROUP`, so its bytes are copied as they are and one call unpacks all the stretches.
 struct Footprint {
+    bits: usize,
     stretch: usize,
-    /// From the packed buffer, as the source, to the unpacked one.
+    /// From the buffer, as the source, to the stage.
     stretches: Axes,
-    /// The tile's strides in the unpacked buffer.
+    /// The tile's strides in the stage.
     strides: SmallVec<[usize; 8]>,
     len: usize,
     has_gaps: bool,
 }
 
-impl Staging {
-    pub(super) fn copy(&mut self, block: &Block, bits: usize, source: &[u8], target: &mut [u8]) {
-        Tiling::new(block, 1).parts(block, &mut |tile, repeats| {
-            let from = Footprint::new(&tile, |axis| axis.source);
-            let to = Footprint::new(&tile, |axis| axis.target);
-            let axes = tile.axes.iter().zip(from.strides.iter().zip(&to.strides));
-            let axes =
-                axes.map(|(axis, (&source, &target))| Axis { len: axis.len, source, target });
-            let kernel = Kernel::new(&Block::new(0, 0, axes));
-            for (buffer, len) in [(&mut self.source, from.len), (&mut self.target, to.len)] {
-                buffer.resize(buffer.len().max(len), 0);
-            }
-            walk(repeats, tile.source, tile.target, &mut |source_start, target_start| {
-                from.unpack(source, bits, source_start, &mut self.source);
+/// Lets `convert` work on both buffers unpacked. They hold `places` elements.
+pub(super) fn whole(
+    bits: usize,
+    places: [usize; 2],
+    source: &[u8],
+    target: &mut [u8],
+    convert: impl FnOnce(&[u8], &mut [u8]),
+) {
+    with_stages(places, |[codes, moved]| {
+        unpack(source, bits, codes);
+        convert(codes, moved);
+        pack(moved, bits, target);
+    });
+}
+
+/// Copies `block` tile by tile.
+pub(super) fn copy(block: &Block, bits: usize, source: &[u8], target: &mut [u8]) {
+    Tiling::new(block, bits).parts(block, &mut |tile, repeats| {
+        let from = Footprint::new(&tile, bits, |axis| axis.source);
+        let to = Footprint::new(&tile, bits, |axis| axis.target);
+        let axes = tile.axes.iter().zip(from.strides.iter().zip(&to.strides));
+        let axes = axes.map(|(axis, (&source, &target))| Axis { len: axis.len, source, target });
+        let kernel = Kernel::new(&Block::new(0, 0, axes));
+        with_stages([from.len, to.len, from.len.max(to.len)], |[codes, moved, packed]| {
+            // What lies between the stretches is packed too, so it has to be codes.
+            moved.fill(0);
+            let tiles =
+                |visit: &mut dyn FnMut(_, _)| walk(repeats, tile.source, tile.target, visit);
+            walk_ahead(tiles, |at, next| {
+                from.gather(source, [at.0, next.0], packed);
+                unpack(packed, bits, codes);
                 if to.has_gaps {
-                    to.unpack(target, bits, target_start, &mut self.target);
+                    to.gather(target, [at.1, next.1], packed);
+                    unpack(packed, bits, moved);
                 }
-                kernel.run(&self.source, &mut self.target);
-                walk(&to.stretches, target_start, 0, &mut |start, at| {
-                    write(&self.target[at..at + to.stretch], bits, target, start);
-                });
+                kernel.run(&codes[at.0 % GROUP..], &mut moved[at.1 % GROUP..]);
+                pack(moved, bits, packed);
+                to.scatter(packed, target, [at.1, next.1]);
             });
         });
-    }
+    });
 }
 
 impl Footprint {
-    fn new(tile: &Block, stride: impl Fn(&Axis) -> usize) -> Self {
+    fn new(tile: &Block, bits: usize, stride: impl Fn(&Axis) -> usize) -> Self {
         let mut strides: SmallVec<_> = tile.axes.iter().map(&stride).collect();
         let mut order: SmallVec<[usize; 8]> = (0..strides.len()).collect();
         order.sort_unstable_by_key(|&at| Reverse(strides[at]));
@@ -67,50 +89,76 @@ impl Footprint {
             used *= tile.axes[at].len;
             order.pop();
         }
-        // An odd number of cache lines apart, stretches do not compete for the same few sets.
-        let mut len = (stretch.div_ceil(64) | 1) * 64;
+        // The slack keeps stretches from sharing a byte, or competing for the same few cache sets.
+        let mut len = (stretch + GROUP).next_multiple_of(VECTOR);
         let mut stretches = Axes::new();
         for &at in order.iter().rev() {
-            stretches.insert(0, Axis { len: tile.axes[at].len, source: strides[at], target: len });
-            strides[at] = len;
-            len *= tile.axes[at].len;
+            let staged = len.next_multiple_of(GROUP) + strides[at] % GROUP;
+            stretches
+                .insert(0, Axis { len: tile.axes[at].len, source: strides[at], target: staged });
+            (strides[at], len) = (staged, staged * tile.axes[at].len);
         }
-        Self { stretch, stretches, strides, len, has_gaps: used < stretch }
+        Self { bits, stretch, stretches, strides, len, has_gaps: used < stretch }
     }
 
-    fn unpack(&self, packed: &[u8], bits: usize, start: usize, codes: &mut [u8]) {
-        walk(&self.stretches, start, 0, &mut |start, at| {
-            read(packed, bits, start, &mut codes[at..at + self.stretch]);
+    /// Visits the bits of each stretch of the tile at `start`, and the byte where they are staged.
+    #[inline]
+    fn visit(&self, start: usize, mut visit: impl FnMut(Range<usize>, usize)) {
+        walk(&self.stretches, start, start % GROUP, &mut |at, staged| {
+            visit(at * self.bits..(at + self.stretch) * self.bits, staged * self.bits / 8);
         });
     }
+
+    fn gather(&self, buffer: &[u8], [start, next]: [usize; 2], staged: &mut [u8]) {
+        let ahead = self.bytes_between(start, next);
+        self.visit(start, |bits, at| {
+            let bytes = &buffer[bits.start / 8..bits.end.div_ceil(8)];
+            prefetch_all(bytes, ahead);
+            staged[at..][..bytes.len()].copy_from_slice(bytes);
+        });
+    }
+
+    fn scatter(&self, staged: &[u8], buffer: &mut [u8], [start, next]: [usize; 2]) {
+        let ahead = self.bytes_between(start, next);
+        self.visit(start, |bits, at| {
+            let bytes = &mut buffer[bits.start / 8..bits.end.div_ceil(8)];
+            prefetch_all(bytes, ahead);
+            // The first and the last byte may also hold a neighbour's bits.
+            let before = !(u8::MAX << (bits.start % 8));
+            let after = !(u8::MAX >> (bits.end.wrapping_neg() % 8));
+            let kept =
+                [(0, before), (bytes.len() - 1, after)].map(|(at, mask)| (at, mask, bytes[at]));
+            bytes.copy_from_slice(&staged[at..][..bytes.len()]);
+            kept.into_iter().for_each(|(at, mask, old)| bytes[at] = bytes[at] & !mask | old & mask);
+        });
+    }
+
+    fn bytes_between(&self, start: usize, next: usize) -> usize {
+        (next * self.bits / 8).wrapping_sub(start * self.bits / 8)
+    }
 }
 
-/// Unpacks the elements from `start` on.
-fn read(packed: &[u8], bits: usize, start: usize, codes: &mut [u8]) {
-    let (head, rest) = codes.split_at_mut((start.next_multiple_of(GROUP) - start).min(codes.len()));
-    (start..).zip(&mut *head).for_each(|(at, code)| *code = get(packed, bits, at));
-    (start + head.len()..).zip(rest).for_each(|(at, code)| *code = get(packed, bits, at));
+/// Lends buffers of these lengths, each from the start of a cache line.
+fn with_stages<const N: usize>(lens: [usize; N], work: impl FnOnce([&mut [u8]; N])) {
+    let (mut stage, needed) = (STAGE.take(), lens.iter().sum::<usize>() + N * LINE);
+    if stage.len() < needed {
+        stage = vec![0; needed];
+    }
+    let mut rest = &mut stage[..];
+    work(lens.map(|len| {
+        let start = rest.as_ptr().addr().wrapping_neg() % LINE;
+        &mut rest.split_off_mut(..start + len).expect("there is room to align each")[start..]
+    }));
+    STAGE.set(stage);
 }
 
-/// Packs `codes` over the elements from `start` on, and leaves their neighbours as they are.
-pub(super) fn write(codes: &[u8], bits: usize, packed: &mut [u8], start: usize) {
-    (start..).zip(codes).for_each(|(at, &code)| set(packed, bits, at, code));
+fn unpack(packed: &[u8], bits: usize, codes: &mut [u8]) {
+    let packed = &packed[..packed_len(codes.len(), bits as u32)];
+    unpack_into(packed, bits as u32, codes).expect("the lengths match");
 }
 
-pub(super) fn get(packed: &[u8], bits: usize, at: usize) -> u8 {
-    let (first, last, shift) = place(bits, at);
-    (u16::from_le_bytes([packed[first], packed[last]]) >> shift) as u8 & ((1 << bits) - 1)
-}
-
-fn set(packed: &mut [u8], bits: usize, at: usize, code: u8) {
-    let (first, last, shift) = place(bits, at);
-    let pair = u16::from_le_bytes([packed[first], packed[last]]);
-    let pair = pair & !(((1 << bits) - 1) << shift) | u16::from(code) << shift;
-    // Where both are one byte, the low half is the one to keep.
-    [packed[last], packed[first]] = pair.to_be_bytes();
-}
-
-/// The first and last byte of an element, and its shift within the first.
-fn place(bits: usize, at: usize) -> (usize, usize, usize) {
-    (at * bits / 8, (at * bits + bits - 1) / 8, at * bits % 8)
+/// Packs `codes` into the start of `packed`.
+pub(super) fn pack(codes: &[u8], bits: usize, packed: &mut [u8]) {
+    let packed = &mut packed[..packed_len(codes.len(), bits as u32)];
+    pack_into(codes, bits as u32, packed).expect("the lengths match and the codes fit");
 }

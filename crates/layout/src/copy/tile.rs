@@ -1,31 +1,47 @@
 //! Chooses tiles that read and write long stretches of memory, yet stay in the cache.
 
+use std::cmp::Reverse;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::block::{Axes, Axis, Block};
+use super::kernel::VECTOR;
 
-const TILE_BYTES: usize = 64 << 10;
+/// A tile grows to this size if its stretches leave room. It and the next one fit the first cache.
+const TILE_BYTES: usize = 16 << 10;
+/// The runs in a stretch. The other buffer gets a stream for each, and CPUs follow about 16.
+const RUNS: usize = 16;
+/// The shortest stretches in bytes at which memory keeps its speed. Writes need longer ones.
+const SOURCE_STRETCH: usize = 256;
+const TARGET_STRETCH: usize = 512;
+const LONGEST_STRETCH: usize = 4096;
 
-/// The length of a tile along each axis of a block.
 pub(super) struct Tiling {
+    /// The length of a tile along each axis of the block.
     pub(super) lens: SmallVec<[usize; 8]>,
+    /// Tiles of long runs are few streams wide, and continue best where the source does.
+    follows_source: bool,
 }
 
 impl Tiling {
-    /// Tiles for `block`, whose offsets count units of `unit` bytes.
-    pub(super) fn new(block: &Block, unit: usize) -> Self {
-        // A square of runs has the longest stretches on both sides for its size.
+    /// Tiles for `block`, whose offsets count `bits`-bit elements.
+    pub(super) fn new(block: &Block, bits: usize) -> Self {
+        let unit = bits.div_ceil(8);
         let run = block.runs().0 * unit;
-        let stretch =
-            TILE_BYTES.saturating_mul(run).isqrt().next_power_of_two().min(TILE_BYTES) / unit;
-        let mut tiling = Self { lens: smallvec![1; block.axes.len()] };
+        let stretch = |least| run.saturating_mul(RUNS).clamp(least, LONGEST_STRETCH) / unit;
+        // Packed elements take fewer bytes than they are staged in.
+        let source = stretch(if bits < 8 { 2 * SOURCE_STRETCH } else { SOURCE_STRETCH });
+        let target = stretch(TARGET_STRETCH);
+        let mut tiling =
+            Self { lens: smallvec![1; block.axes.len()], follows_source: run >= VECTOR };
         for (at, axis) in block.axes.iter().enumerate() {
-            tiling.set(at, axis, stretch.div_ceil(axis.source).max(stretch.div_ceil(axis.target)));
+            tiling.set(at, axis, source.div_ceil(axis.source).max(target.div_ceil(axis.target)));
         }
-        // Where the stretches share axes, there is room for more.
-        for (at, axis) in block.axes.iter().enumerate().rev() {
+        let mut axes: SmallVec<[_; 8]> = block.axes.iter().enumerate().collect();
+        axes.sort_unstable_by_key(|(_, axis)| axis.source);
+        for (at, axis) in axes {
             let room = TILE_BYTES / (tiling.lens.iter().product::<usize>() * unit);
-            tiling.set(at, axis, tiling.lens[at] * room.max(1));
+            tiling.set(at, axis, tiling.lens[at] << room.max(1).ilog2());
         }
         tiling
     }
@@ -43,6 +59,7 @@ impl Tiling {
         self.parts_from(&block.axes, (block.source, block.target), tile, repeats, visit);
     }
 
+    /// `tile` and `repeats` hold what has been chosen along the first axes.
     fn parts_from(
         &self,
         axes: &[Axis],
@@ -52,7 +69,10 @@ impl Tiling {
         visit: &mut dyn FnMut(Block, &[Axis]),
     ) {
         let Some(&axis) = axes.get(tile.len()) else {
-            let repeats: Axes = repeats.iter().copied().filter(|axis| axis.len > 1).collect();
+            let mut repeats: Axes = repeats.iter().copied().filter(|axis| axis.len > 1).collect();
+            if self.follows_source {
+                repeats.sort_unstable_by_key(|axis| Reverse(axis.source));
+            }
             return visit(Block::new(source, target, tile.iter().copied()), &repeats);
         };
         let len = self.lens[tile.len()];

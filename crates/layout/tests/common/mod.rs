@@ -1,13 +1,9 @@
 //! The oracle: a conversion done element by element, at the offsets that the graphs give.
 
-use proptest::test_runner::{Config, RngSeed};
 use tensorbits_layout::{Mapping, Plan};
+use tensorbits_minifloat::SimdLevel;
 
 pub(crate) const WIDTHS: [u32; 6] = [4, 6, 8, 16, 32, 64];
-
-pub(crate) fn config(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() }
-}
 
 /// The offset of each element, in row-major order.
 pub(crate) fn offsets(mapping: &Mapping) -> Vec<usize> {
@@ -45,7 +41,9 @@ pub(crate) fn assert_converts(source: &Mapping, target: &Mapping, bits: u32) {
     let (values, expected) = (encode(&values, bits as usize), encode(&expected, bits as usize));
 
     let plan = Plan::new(source, target, bits).unwrap().with_fill(fill).unwrap();
-    for threads in [1, 3].into_iter().take(if expected.len() > 100_000 { 2 } else { 1 }) {
+    // The level is the whole process's. Other tests may change it, and must get the same bytes.
+    for (threads, level) in (1..).zip(SimdLevel::available()) {
+        level.select();
         // One byte in, so that the buffer is unaligned.
         let found = &mut vec![0xA5; 1 + plan.target_len()][1..];
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
@@ -53,6 +51,6 @@ pub(crate) fn assert_converts(source: &Mapping, target: &Mapping, bits: u32) {
         let difference = found.iter().zip(&expected).position(|(a, b)| a != b);
         let (from, to) = (source.shape(), target.shape());
         assert_eq!(found.len(), expected.len());
-        assert_eq!(difference, None, "{from} to {to}, {bits} bits, {threads} threads");
+        assert_eq!(difference, None, "{from} to {to}, {bits} bits, {threads} threads, {level}");
     }
 }

@@ -10,19 +10,28 @@ mod transpose;
 
 use fearless_simd::Level;
 use smallvec::SmallVec;
+use tensorbits_minifloat::kernel::level;
 
+pub(super) use self::prefetch::prefetch_all;
 use self::shuffle::Shuffle;
 use self::transpose::Transpose;
-use super::block::{Axis, Block, walk};
+use super::block::{Axis, Block, walk, walk_ahead};
 use super::tile::Tiling;
 
 /// The bytes in the narrowest vector.
 pub(super) const VECTOR: usize = 16;
+/// The bytes in a cache line.
+pub(super) const LINE: usize = 64;
+/// So few runs are copied before a kernel could be chosen.
+const RUNS_WITHOUT_KERNEL: usize = 32;
 /// With fewer runs than this, preparing a vector kernel takes longer than copying them one by one.
 const FEW_RUNS: usize = 256;
-
-/// About how much one call moves.
-const CALL_BYTES: usize = 16 << 10;
+/// A call moves about this much, which is also how far ahead memory is fetched.
+const CALL_BYTES: usize = 8 << 10;
+/// A longer table of cells takes more time to make than it saves.
+const CELLS_PER_CALL: usize = 128;
+/// From this length on, the standard library copies a run best.
+const LONG_RUN: usize = 4096;
 
 /// Offsets in the source and the target.
 #[derive(Clone, Copy, Default)]
@@ -66,12 +75,12 @@ pub(super) struct Kernel {
 /// Copies a block of bytes.
 pub(super) fn copy(block: &Block, source: &[u8], target: &mut [u8]) {
     let (run, outer) = block.runs();
-    if block.len() / run <= 8 || run >= 4096 {
+    if block.len() / run <= RUNS_WITHOUT_KERNEL || run >= LONG_RUN {
         return walk(outer, block.source, block.target, &mut |from, to| {
             target[to..to + run].copy_from_slice(&source[from..from + run]);
         });
     }
-    Tiling::new(block, 1).parts(block, &mut |tile, repeats| {
+    Tiling::new(block, 8).parts(block, &mut |tile, repeats| {
         Kernel::new(&tile).run_each(repeats, &source[tile.source..], &mut target[tile.target..]);
     });
 }
@@ -80,17 +89,20 @@ impl Kernel {
     /// The kernel for tiles with the axes of `tile`.
     pub(super) fn new(tile: &Block) -> Self {
         let (run, outer) = tile.runs();
-        let (cell, mut loops) = if run >= VECTOR || tile.len() / run < FEW_RUNS {
-            (Cell::Run(run), outer.iter().map(|&axis| Steps::each(axis)).collect())
-        } else if let Some((transpose, loops)) = Transpose::new(run, outer) {
-            (Cell::Transpose(transpose), loops)
-        } else {
-            let (shuffle, loops) = Shuffle::new(&tile.axes);
-            (Cell::Shuffle(shuffle), loops)
+        let is_few = tile.len() / run < FEW_RUNS;
+        let (cell, mut loops) = match (!is_few).then(|| Transpose::new(run, outer)).flatten() {
+            Some((transpose, loops)) => (Cell::Transpose(transpose), loops),
+            None if is_few || run >= VECTOR => {
+                (Cell::Run(run), outer.iter().map(|&axis| Steps::each(axis)).collect())
+            }
+            None => {
+                let (shuffle, loops) = Shuffle::new(&tile.axes);
+                (Cell::Shuffle(shuffle), loops)
+            }
         };
         let cell_bytes = tile.len() / loops.iter().map(Steps::count).product::<usize>();
-        let cells = table(&mut loops, (CALL_BYTES / cell_bytes.max(VECTOR)).max(1));
-        Self { level: Level::new(), cell, cells, outer: loops }
+        let cells = table(&mut loops, (CALL_BYTES / cell_bytes.max(1)).min(CELLS_PER_CALL));
+        Self { level: level(), cell, cells, outer: loops }
     }
 
     /// Moves the tile at the start of both buffers.
@@ -98,28 +110,21 @@ impl Kernel {
         self.run_each(&[], source, target);
     }
 
-    /// Moves a tile for each index of `repeats`. Each call waits until the next one is known, so
-    /// that it can fetch that one's bytes while it moves its own.
+    /// Moves a tile for each index of `repeats`.
     fn run_each(&self, repeats: &[Axis], source: &[u8], target: &mut [u8]) {
-        let mut waiting: Option<Offsets> = None;
-        walk(repeats, 0, 0, &mut |from, to| {
-            walk_steps(&self.outer, Offsets { source: from, target: to }, &mut |next| {
-                if let Some(at) = waiting.replace(next) {
-                    self.call(at, next, source, target);
-                }
+        let calls = |visit: &mut dyn FnMut(usize, usize)| {
+            walk(repeats, 0, 0, &mut |source, target| {
+                walk_steps(&self.outer, Offsets { source, target }, visit);
             });
+        };
+        walk_ahead(calls, |(from, to), next| {
+            let ahead =
+                Offsets { source: next.0.wrapping_sub(from), target: next.1.wrapping_sub(to) };
+            self.call(&source[from..], &mut target[to..], ahead);
         });
-        if let Some(at) = waiting {
-            self.call(at, at, source, target);
-        }
     }
 
-    fn call(&self, at: Offsets, next: Offsets, source: &[u8], target: &mut [u8]) {
-        let ahead = Offsets {
-            source: next.source.wrapping_sub(at.source),
-            target: next.target.wrapping_sub(at.target),
-        };
-        let (source, target) = (&source[at.source..], &mut target[at.target..]);
+    fn call(&self, source: &[u8], target: &mut [u8], ahead: Offsets) {
         let call = Call { source, target, cells: &self.cells, ahead };
         match &self.cell {
             Cell::Run(len) => runs::run(self.level, *len, call),
@@ -152,10 +157,9 @@ fn starts(len: usize, step: usize) -> impl Iterator<Item = usize> {
     (0..len.div_ceil(step)).map(move |number| (number * step).min(len - step))
 }
 
-fn walk_steps(loops: &[Steps], base: Offsets, visit: &mut impl FnMut(Offsets)) {
+fn walk_steps(loops: &[Steps], base: Offsets, visit: &mut dyn FnMut(usize, usize)) {
     match loops {
-        [] => visit(base),
-        [steps] => steps.offsets(base).for_each(visit),
+        [] => visit(base.source, base.target),
         [steps, faster @ ..] => steps.offsets(base).for_each(|at| walk_steps(faster, at, visit)),
     }
 }

@@ -2,21 +2,28 @@
 //!
 //! This is for tiles too narrow to transpose, such as three colour channels or 3 by 3 filters.
 
-use fearless_simd::{Level, Simd, SimdBase, SimdInto, dispatch, u8x16};
+use std::iter::repeat;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
 use super::prefetch::prefetch;
-use super::{Axis, Call, Loops, Offsets, Steps, VECTOR, offsets};
+use super::{Axis, Call, LINE, Loops, Offsets, Steps, VECTOR, offsets};
+use crate::copy::block;
 
 /// A cell stops growing toward whole vectors at this many bytes.
 const LONG_CELL: usize = 4 * VECTOR;
-/// Cells that are moved together, to share the loads of each pattern.
-const BATCH: usize = 4;
-/// A lane index that picks zero.
+/// The most picks of a wide vector, whose patterns take four times the registers.
+const WIDE_PICKS: usize = 8;
+/// Marks a lane that a pick does not give.
 const NO_LANE: u8 = 0x80;
 
 pub(super) struct Shuffle {
     vectors: Vec<Vector>,
     picks: Vec<Pick>,
+    /// If four cells follow one another in the source a vector apart, they are moved as one wide
+    /// vector, and this is how far apart they lie in the target.
+    wide_stride: Option<usize>,
 }
 
 /// One vector of a cell's target.
@@ -54,10 +61,18 @@ impl Shuffle {
                 break;
             }
         }
-        let mut shuffle = Self { vectors: Vec::new(), picks: Vec::new() };
+        let mut shuffle = Self { vectors: Vec::new(), picks: Vec::new(), wide_stride: None };
         let mut bytes = offsets(&cell);
         for bytes in bytes.chunk_by_mut(|a, b| a.target / VECTOR == b.target / VECTOR) {
             shuffle.add_vector(bytes);
+        }
+        if shuffle.vectors.iter().all(|vector| vector.kept.is_none() && vector.picks <= WIDE_PICKS)
+        {
+            shuffle.wide_stride = widen(&mut loops);
+        }
+        // Cells that share a line of the more scattered buffer should come before it is evicted.
+        if block::span(axes, |axis| axis.source) > block::span(axes, |axis| axis.target) {
+            loops.sort_by_key(|steps| steps.axis.source * steps.step < LINE);
         }
         (shuffle, loops)
     }
@@ -81,71 +96,117 @@ impl Shuffle {
         self.vectors.push(Vector { offset, picks: self.picks.len() - first_pick, kept });
     }
 
-    pub(super) fn run(&self, level: Level, call: Call<'_>) {
-        let Call { source, target, cells, ahead } = call;
-        dispatch!(level, simd => {
-            let (batches, rest) = cells.as_chunks::<BATCH>();
-            for cells in batches {
-                self.move_cells(simd, cells, ahead, source, target);
-            }
-            for &cell in rest {
-                self.move_cells(simd, &[cell], ahead, source, target);
-            }
-        });
-    }
-
-    #[inline(always)]
-    fn move_cells<S: Simd, const N: usize>(
-        &self,
-        simd: S,
-        cells: &[Offsets; N],
-        ahead: Offsets,
-        source: &[u8],
-        target: &mut [u8],
-    ) {
-        let mut picks = &self.picks[..];
+    pub(super) fn run(&self, level: Level, mut call: Call<'_>) {
+        let mut rest = &self.picks[..];
         for vector in &self.vectors {
-            let own;
-            (own, picks) = picks.split_at(vector.picks);
-            let mut results = [u8x16::splat(simd, 0); N];
-            for pick in own {
-                let lanes: u8x16<S> = pick.lanes.simd_into(simd);
-                prefetch(simd, source, (cells[0].source + pick.offset).wrapping_add(ahead.source));
-                for (result, cell) in results.iter_mut().zip(cells) {
-                    *result |=
-                        load(simd, source, cell.source + pick.offset).swizzle_dyn_precise(lanes);
-                }
+            let picks;
+            (picks, rest) = rest.split_at(vector.picks);
+            let call = &mut call;
+            macro_rules! write {
+                ($width:ident, $stride:expr, up to $($most:tt)*) => {
+                    match picks.len() {
+                        $(..=$most => dispatch!(level, simd => {
+                            vector.write::<_, $width<_>, $most>(simd, picks, $stride, call)
+                        }),)*
+                        _ => unreachable!("no vector has more picks"),
+                    }
+                };
             }
-            for (mut result, cell) in results.into_iter().zip(cells) {
-                let at = cell.target + vector.offset;
-                prefetch(simd, target, at.wrapping_add(ahead.target));
-                if let Some(kept) = vector.kept {
-                    result |= load(simd, target, at) & u8x16::load_array(simd, kept);
-                }
-                match target.get_mut(at..at + VECTOR) {
-                    Some(bytes) => result.store_slice(bytes),
-                    None => store_end(result.to_array(), &mut target[at..]),
-                }
+            match self.wide_stride {
+                Some(stride) => write!(u8x64, stride, up to 2 4 WIDE_PICKS),
+                None => write!(u8x16, 0, up to 1 3 6 10 VECTOR),
             }
         }
     }
 }
 
-/// A vector may reach past the end of its buffer, in lanes that are not used.
-#[inline(always)]
-fn load<S: Simd>(simd: S, bytes: &[u8], at: usize) -> u8x16<S> {
-    match bytes.get(at..at + VECTOR) {
-        Some(bytes) => u8x16::from_slice(simd, bytes),
-        None => load_end(&bytes[at..]).simd_into(simd),
+/// Takes four steps of a vector each in the source out of `loops`, and gives their target stride.
+fn widen(loops: &mut Loops) -> Option<usize> {
+    let at = loops.iter().position(|Steps { axis, step }| {
+        VECTOR.is_multiple_of(axis.source * step) && axis.source * axis.len >= LINE
+    })?;
+    let Steps { axis, step } = loops[at];
+    let len = VECTOR / axis.source;
+    loops[at].step = LINE / axis.source;
+    loops.push(Steps { axis: Axis { len, ..axis }, step });
+    Some(len * axis.target)
+}
+
+impl Vector {
+    /// Writes this vector of each cell. The patterns stay in registers, since their number is fixed.
+    #[inline(always)]
+    fn write<S: Simd, V, const PICKS: usize>(
+        &self,
+        simd: S,
+        picks: &[Pick],
+        stride: usize,
+        call: &mut Call<'_>,
+    ) where
+        V: SimdInt<S, Element = u8, Block = u8x16<S>, ByteVector = V>,
+    {
+        let (source, target, ahead) = (call.source, &mut *call.target, call.ahead);
+        let zero = V::splat(simd, 0);
+        let (mut lanes, mut masks, mut offsets) = ([zero; PICKS], [zero; PICKS], [0; PICKS]);
+        for (at, pick) in picks.iter().enumerate() {
+            let pattern = V::block_splat(pick.lanes.simd_into(simd));
+            masks[at] = pattern.simd_eq(NO_LANE).select(zero, !zero);
+            (lanes[at], offsets[at]) = (pattern & masks[at], pick.offset);
+        }
+        let last = picks[picks.len() - 1].offset;
+        let reach = Offsets {
+            source: last.strict_add(V::LEN),
+            target: (V::LEN / VECTOR - 1) * stride + VECTOR,
+        };
+        // Checked here, so that the loop need not.
+        offsets.iter().for_each(|&offset| assert!(offset <= last));
+        let mut has_ends = false;
+        for (number, cell) in call.cells.iter().enumerate() {
+            let (from, to) = (&source[cell.source..], &mut target[cell.target + self.offset..]);
+            let (Some(from), Some(to)) = (from.get(..reach.source), to.get_mut(..reach.target))
+            else {
+                has_ends = true;
+                continue;
+            };
+            prefetch(from, offsets[number % PICKS].wrapping_add(ahead.source));
+            let mut result = zero;
+            for at in 0..PICKS {
+                let bytes = V::from_slice(simd, &from[offsets[at]..][..V::LEN]);
+                result |= bytes.swizzle_dyn_within_blocks(lanes[at]) & masks[at];
+            }
+            if let (VECTOR, Some(kept)) = (V::LEN, self.kept) {
+                result |= V::from_slice(simd, to) & V::from_slice(simd, &kept);
+            }
+            for (at, vector) in result.as_slice().as_chunks::<VECTOR>().0.iter().enumerate() {
+                let to = &mut to[at * stride..][..VECTOR];
+                prefetch(to, ahead.target);
+                to.copy_from_slice(vector);
+            }
+        }
+        if has_ends {
+            self.write_ends(picks, reach, (V::LEN / VECTOR, stride), call);
+        }
     }
-}
 
-#[cold]
-fn load_end(bytes: &[u8]) -> [u8; VECTOR] {
-    std::array::from_fn(|lane| bytes.get(lane).copied().unwrap_or(0))
-}
-
-#[cold]
-fn store_end(vector: [u8; VECTOR], bytes: &mut [u8]) {
-    bytes.copy_from_slice(&vector[..bytes.len()]);
+    /// Writes lane by lane where a whole vector would reach past the end of a buffer.
+    #[cold]
+    fn write_ends(
+        &self,
+        picks: &[Pick],
+        reach: Offsets,
+        (vectors, stride): (usize, usize),
+        call: &mut Call<'_>,
+    ) {
+        for cell in call.cells {
+            let from = &call.source[cell.source..];
+            let to = &mut call.target[cell.target + self.offset..];
+            if from.len() >= reach.source && to.len() >= reach.target {
+                continue;
+            }
+            for (at, Pick { offset, lanes }) in (0..vectors).flat_map(|at| repeat(at).zip(picks)) {
+                let (from, to) = (&from[at * VECTOR + offset..], &mut to[at * stride..]);
+                let used = to.iter_mut().zip(lanes).filter(|(_, lane)| **lane != NO_LANE);
+                used.for_each(|(byte, &lane)| *byte = from[usize::from(lane)]);
+            }
+        }
+    }
 }

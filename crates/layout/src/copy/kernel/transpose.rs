@@ -1,11 +1,12 @@
-//! Transposes squares of 1-, 2-, 4- or 8-byte units in vector registers.
+//! Transposes squares of units in vector registers. A unit is a power of two of bytes, up to 32.
 
+use fearless_simd::prelude::*;
 use fearless_simd::{
-    Level, Simd, SimdBase, dispatch, u8x16, u16x8, u16x16, u32x4, u32x8, u32x16, u64x4, u64x8,
+    Level, dispatch, u8x16, u8x64, u16x8, u16x16, u32x4, u32x8, u32x16, u64x4, u64x8,
 };
 
 use super::prefetch::prefetch;
-use super::{Axis, Call, Loops, Offsets, Steps, offsets, starts};
+use super::{Axis, Call, LINE, Loops, Offsets, Steps, offsets, starts};
 
 /// The cell is a matrix whose rows lie whole in the source and whose columns lie whole in the
 /// target. Rows and columns may each come from several axes, so their offsets are tables.
@@ -23,6 +24,8 @@ impl Transpose {
         let sides: &[usize] = match unit {
             1 => &[16],
             2 => &[16, 8],
+            16 => &[4],
+            32 => &[2],
             4 => &[16, 8, 4],
             8 => &[8, 4],
             _ => return None,
@@ -48,42 +51,62 @@ impl Transpose {
     }
 
     pub(super) fn run(&self, level: Level, call: Call<'_>) {
-        dispatch!(level, simd => match (self.unit, self.side) {
-            (1, _) => self.squares::<_, u8x16<_>, 16>(simd, call),
-            (2, 8) => self.squares::<_, u16x8<_>, 8>(simd, call),
-            (2, _) => self.squares::<_, u16x16<_>, 16>(simd, call),
-            (4, 4) => self.squares::<_, u32x4<_>, 4>(simd, call),
-            (4, 8) => self.squares::<_, u32x8<_>, 8>(simd, call),
-            (4, _) => self.squares::<_, u32x16<_>, 16>(simd, call),
-            (_, 4) => self.squares::<_, u64x4<_>, 4>(simd, call),
-            _ => self.squares::<_, u64x8<_>, 8>(simd, call),
-        });
+        // Each shape is dispatched apart, which keeps the functions small and quick to compile.
+        macro_rules! squares {
+            ($vector:ident, $side:literal, $transposed:ident) => {
+                dispatch!(level, simd => self.squares::<_, $vector<_>, $side>(simd, call, #[inline(always)] |rows| $transposed(rows)))
+            };
+        }
+        match (self.unit, self.side) {
+            (1, _) => squares!(u8x16, 16, by_lanes),
+            (2, 8) => squares!(u16x8, 8, by_lanes),
+            (2, _) => squares!(u16x16, 16, by_lanes),
+            (4, 4) => squares!(u32x4, 4, by_lanes),
+            (4, 8) => squares!(u32x8, 8, by_lanes),
+            (4, _) => squares!(u32x16, 16, by_lanes),
+            (8, 4) => squares!(u64x4, 4, by_lanes),
+            (8, _) => squares!(u64x8, 8, by_lanes),
+            (16, _) => squares!(u8x64, 4, by_quarters),
+            _ => squares!(u8x64, 2, by_halves),
+        }
     }
 
     #[inline(always)]
-    fn squares<S: Simd, V: SimdBase<S>, const SIDE: usize>(&self, simd: S, call: Call<'_>) {
-        let Call { source, target, cells, ahead } = call;
-        let (unit, width) = (size_of::<V::Element>(), SIDE * size_of::<V::Element>());
+    fn squares<S: Simd, V: SimdBase<S>, const SIDE: usize>(
+        &self,
+        simd: S,
+        Call { source, target, cells, ahead }: Call<'_>,
+        transposed: impl Fn([V; SIDE]) -> [V; SIDE],
+    ) {
+        let (width, unit) = (V::Bytes::LEN, V::Bytes::LEN / SIDE);
+        let (last_read, last_write) =
+            (source.len().strict_sub(width), target.len().strict_sub(width));
         for cell in cells {
             for column in starts(self.columns.len(), SIDE) {
                 let columns = &self.columns[column..][..SIDE];
-                let source = &source[cell.source + column * unit..];
                 for row in starts(self.rows.len(), SIDE) {
                     let rows = &self.rows[row..][..SIDE];
-                    let target = &mut target[cell.target + row * unit..];
-                    let (last_row, last_column) = (source.len() - width, target.len() - width);
+                    let (from, to) = (cell.source + column * unit, cell.target + row * unit);
                     let mut vectors = [V::from_bytes(V::Bytes::splat(simd, 0)); SIDE];
                     for (vector, row) in vectors.iter_mut().zip(rows) {
-                        assert!(row.source <= last_row && width <= source.len());
-                        let bytes = &source[row.source..][..width];
-                        prefetch(simd, bytes, ahead.source);
+                        // One comparison here spares the slices their two.
+                        assert!(from + row.source <= last_read);
+                        let bytes = &source[from + row.source..][..width];
                         *vector = V::from_bytes(V::Bytes::from_slice(simd, bytes));
                     }
+                    if (column * unit) % LINE < width {
+                        rows.iter().for_each(|row| {
+                            prefetch(source, (from + row.source).wrapping_add(ahead.source))
+                        });
+                    }
+                    if (row * unit) % LINE < width {
+                        columns.iter().for_each(|column| {
+                            prefetch(target, (to + column.target).wrapping_add(ahead.target))
+                        });
+                    }
                     for (vector, column) in transposed(vectors).iter().zip(columns) {
-                        assert!(column.target <= last_column && width <= target.len());
-                        let bytes = &mut target[column.target..][..width];
-                        prefetch(simd, bytes, ahead.target);
-                        vector.to_bytes().store_slice(bytes);
+                        assert!(to + column.target <= last_write);
+                        vector.to_bytes().store_slice(&mut target[to + column.target..][..width]);
                     }
                 }
             }
@@ -91,10 +114,33 @@ impl Transpose {
     }
 }
 
+#[inline(always)]
+fn by_halves<S: Simd>([a, b]: [u8x64<S>; 2]) -> [u8x64<S>; 2] {
+    let (a, b) = (a.split(), b.split());
+    [a.0.combine(b.0), a.1.combine(b.1)]
+}
+
+#[inline(always)]
+fn by_quarters<S: Simd>([a, b, c, d]: [u8x64<S>; 4]) -> [u8x64<S>; 4] {
+    let (a, b, c, d) = (quarters(a), quarters(b), quarters(c), quarters(d));
+    let mut columns = [u8x64::splat(a[0].simd, 0); 4];
+    for (at, column) in columns.iter_mut().enumerate() {
+        *column = a[at].combine(b[at]).combine(c[at].combine(d[at]));
+    }
+    columns
+}
+
+#[inline(always)]
+fn quarters<S: Simd>(vector: u8x64<S>) -> [u8x16<S>; 4] {
+    let (low, high) = vector.split();
+    let (low, high) = (low.split(), high.split());
+    [low.0, low.1, high.0, high.1]
+}
+
 /// Interleaving the first half of the vectors with the second rotates the bits of a unit's number,
 /// vector then lane, by one. As many rounds as a lane has bits swap the two.
 #[inline(always)]
-fn transposed<S: Simd, V: SimdBase<S>, const SIDE: usize>(mut vectors: [V; SIDE]) -> [V; SIDE] {
+fn by_lanes<S: Simd, V: SimdBase<S>, const SIDE: usize>(mut vectors: [V; SIDE]) -> [V; SIDE] {
     for _ in 0..SIDE.ilog2() {
         let before = vectors;
         for pair in 0..SIDE / 2 {
