@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod dequantize;
 mod inspect;
+mod layout;
 mod quantize;
 
 use crate::output::Output;
@@ -16,6 +17,7 @@ pub(crate) enum Command {
     Inspect(inspect::Arguments),
     Check(check::Arguments),
     Compare(compare::Arguments),
+    Layout(layout::Arguments),
 }
 
 impl Command {
@@ -26,6 +28,7 @@ impl Command {
             Self::Inspect(arguments) => arguments.run(out),
             Self::Check(arguments) => arguments.run(out),
             Self::Compare(arguments) => arguments.run(out),
+            Self::Layout(arguments) => arguments.run(out),
         }
     }
 }

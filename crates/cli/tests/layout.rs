@@ -1,0 +1,70 @@
+//! `tensorbits layout` as a user runs it.
+
+use std::process::Command;
+
+/// The exit status, standard output and standard error.
+fn layout(arguments: &str) -> (i32, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tensorbits"));
+    let output = command.arg("layout").args(arguments.split(' ')).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn shows_shape_padding_and_offsets() {
+    let expected = "\
+layout   nvidia_scales_128x4, 8-bit elements
+logical  [130,5], 650 bytes
+storage  [2048] ND, 2048 bytes
+padding  1398 of 2048 places (68.3%), fill 0x00
+
+Offsets in elements, with the last index (*) across:
+            0     1     3     4
+[0,*]       0     1     3   512
+[1,*]      16    17    19   528
+[31,*]    496   497   499  1008
+[32,*]      4     5     7   516
+[127,*]   508   509   511  1020
+[128,*]  1024  1025  1027  1536
+[129,*]  1040  1041  1043  1552
+";
+    assert_eq!(layout("NVIDIA-scales-128x4 130x5"), (0, expected.into(), String::new()));
+}
+
+#[test]
+fn takes_a_width_and_a_c0() {
+    let (status, out, _) = layout("nc1hwc0 2,19,3,5 --bits 32 --c0 8");
+    assert_eq!(status, 0);
+    assert!(out.contains("storage  [2,3,3,5,8] NC1HWC0:c0=8, 2880 bytes"), "{out}");
+}
+
+#[test]
+fn handles_empty_scalar_and_huge_tensors() {
+    for arguments in ["fractal_nz 0x5", "nd []", "fractal_nz 7", "fractal_nz 100000000x1000000"] {
+        assert_eq!(layout(arguments).0, 0, "{arguments}");
+    }
+}
+
+#[test]
+fn prints_the_graph() {
+    let (status, out, _) = layout("fractal_nz 19x35 --dot");
+    assert_eq!(status, 0);
+    assert!(out.starts_with("digraph {\n") && out.contains("label=\"Tile("), "{out}");
+}
+
+#[test]
+fn explains_what_is_wrong() {
+    for (arguments, status, message) in [
+        ("zigzag 2x2", 2, "one of nd, nchw, nhwc"),
+        ("nd 2xq", 2, "on axis 1"),
+        ("nc1hwc0 2x3", 1, "expected 4 dims, found 2"),
+        ("fractal_nz 2x3 --bits 32", 1, "no default for 32-bit elements"),
+        ("fractal_nz 2x3 --bits 5", 1, "found 5"),
+        ("fractal_nz ?x3", 1, "known size on axis 0"),
+        ("fractal_nz 9223372036854775807x1", 1, "found a larger one"),
+    ] {
+        let (found, out, error) = layout(arguments);
+        assert_eq!((found, &*out), (status, ""), "{arguments}");
+        assert!(error.contains(message), "{arguments}: {error}");
+    }
+}
