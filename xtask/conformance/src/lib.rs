@@ -17,3 +17,8 @@ pub use suites::SUITES;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/aicpu.md")]
 struct PortingGuide;
+
+/// Runs the examples in the page on graphs and layouts as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/graph-and-layouts.md")]
+struct GraphsAndLayouts;

@@ -32,7 +32,7 @@ struct Nvfp4 {
     output: Output,
 }
 
-fn bytes(hex: &str) -> Result<Vec<u8>> {
+pub(super) fn bytes(hex: &str) -> Result<Vec<u8>> {
     hex.as_bytes()
         .chunks(2)
         .map(|pair| Ok(u8::from_str_radix(str::from_utf8(pair)?, 16)?))
