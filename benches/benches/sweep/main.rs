@@ -7,6 +7,7 @@
 
 mod blocks;
 mod elements;
+mod layouts;
 
 use std::time::{Duration, Instant};
 
@@ -137,6 +138,7 @@ fn main() {
     let mut sweep = Sweep { duration, words, sibling: Default::default(), gaps: 0 };
     elements::sweep(&mut sweep);
     blocks::sweep(&mut sweep);
+    layouts::sweep(&mut sweep);
     println!(
         "{} cases of 1,000 values or more take over 3 times as long as their sibling",
         sweep.gaps
