@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::error::require_length;
 use crate::format::{Family, power_of_two};
-use crate::kernel::{self, EncodeKernel, Scales, Scaling, Tile, tiles};
+use crate::kernel::{self, EncodeInput, EncodeKernel, Scales, Scaling, Tile, tiles};
 use crate::packing::require_packed;
 use crate::rounding::rescale;
 use crate::{
@@ -208,18 +208,20 @@ impl Encoder {
             || (self.format.family == Family::PowerOfTwo && self.exponent() != 0);
         let factor = if in_f64 { 1.0 } else { power_of_two(self.exponent()) as f32 };
         let scaling =
-            if factor == 1.0 { Scaling::None } else { Scaling::Multiply(Scales::uniform(&factor)) };
+            if factor == 1.0 { Scaling::None } else { Scaling::Multiply(Scales::Uniform(factor)) };
         let in_place = values.float_type() == FloatType::F32 && !in_f64;
         let seed =
             if let Rounding::Stochastic { seed } = self.rounding { Some(seed) } else { None };
         if in_place && seed.is_none() {
-            return kernel.run(values.bytes(), scaling, &[], out);
+            return kernel
+                .run(EncodeInput { scaling, ..EncodeInput::plain(values.bytes(), values) }, out);
         }
 
         let (mut staged, mut widened, mut drawn) = (None, None, None);
         let mut any_nan = false;
         for range in tiles(values.len()) {
-            let (mut values, len) = (values.slice(range.clone()), range.len());
+            let (source, len) = (values.slice(range.clone()), range.len());
+            let mut values = source;
             if in_f64 && values.float_type() != FloatType::F64 {
                 let wide = &mut widened.get_or_insert_with(Tile::<f64>::new).0[..len];
                 kernel::convert(values, wide.into());
@@ -247,8 +249,8 @@ impl Encoder {
                     tile
                 }
             };
-            any_nan |=
-                kernel.run(bytes, scaling, random, &mut out[self.encoded_len(range.start)..]);
+            let input = EncodeInput { scaling, random, ..EncodeInput::plain(bytes, source) };
+            any_nan |= kernel.run(input, &mut out[self.encoded_len(range.start)..]);
         }
         any_nan
     }

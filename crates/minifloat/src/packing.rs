@@ -24,7 +24,11 @@ pub(crate) fn require_packed(count: usize, bits: u32, bytes: usize) -> Result<()
 /// Fails if a code is too wide, or if `out` is not [`packed_len`] long.
 pub fn pack_into(codes: &[u8], bits: u32, out: &mut [u8]) -> Result<(), MinifloatError> {
     require_packed(codes.len(), bits, out.len())?;
-    if kernel::pack(codes, bits, out) { Ok(()) } else { require_codes(codes, bits) }
+    if kernel::repack(codes.len(), (codes, 8), (out, bits)) {
+        Ok(())
+    } else {
+        require_codes(codes, bits)
+    }
 }
 
 /// Unpacks as many codes of `bits` bits as `out` holds.
@@ -32,7 +36,7 @@ pub fn pack_into(codes: &[u8], bits: u32, out: &mut [u8]) -> Result<(), Minifloa
 /// Fails if `bytes` is not [`packed_len`] long.
 pub fn unpack_into(bytes: &[u8], bits: u32, out: &mut [u8]) -> Result<(), MinifloatError> {
     require_packed(out.len(), bits, bytes.len())?;
-    kernel::unpack(bytes, bits, out);
+    kernel::repack(out.len(), (bytes, bits), (out, 8));
     Ok(())
 }
 

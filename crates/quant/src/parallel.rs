@@ -26,11 +26,10 @@ pub(crate) fn worthwhile(values: usize) -> bool {
 }
 
 /// Runs `work` on each job and folds the results in the order of the jobs, up to the first error.
-/// Each thread gets its own `State`.
-pub(crate) fn fold<Job: Send, State: Default, T: Default + Send, E: Send>(
+pub(crate) fn fold<Job: Send, T: Default + Send, E: Send>(
     shared: bool,
     jobs: impl Iterator<Item = Job>,
-    work: impl Fn(&mut State, Job) -> Result<T, E> + Sync,
+    work: impl Fn(Job) -> Result<T, E> + Sync,
     combine: impl Fn(T, T) -> T,
 ) -> Result<T, E> {
     let step = |total, result: Result<T, E>| Ok(combine(total, result?));
@@ -38,11 +37,11 @@ pub(crate) fn fold<Job: Send, State: Default, T: Default + Send, E: Send>(
     if shared {
         use rayon::prelude::*;
         let jobs: Vec<_> = jobs.collect();
-        let results: Vec<_> = jobs.into_par_iter().map_init(State::default, &work).collect();
+        let results: Vec<_> = jobs.into_par_iter().map(&work).collect();
         return results.into_iter().try_fold(T::default(), step);
     }
-    let (_, mut state) = (shared, State::default());
-    jobs.map(|job| work(&mut state, job)).try_fold(T::default(), step)
+    let _ = shared;
+    jobs.map(work).try_fold(T::default(), step)
 }
 
 /// Cuts `count` items off the front of `rest`.
@@ -64,7 +63,7 @@ pub(crate) fn in_pieces(
         return work(0..count, out);
     }
     let jobs = pieces(0..count, JOB).map(|range| (take(&mut out, out_len(range.len())), range));
-    let work = |_: &mut (), (out, range): (&mut [u8], Range<usize>)| {
+    let work = |(out, range): (&mut [u8], Range<usize>)| {
         work(range.clone(), out).map_err(|error| error.offset_by(range.start))
     };
     fold(true, jobs, work, |(), ()| ())
@@ -141,7 +140,7 @@ pub fn convert<'a, 'b>(
 /// [`minifloat::largest_magnitude`].
 pub fn largest_magnitude<'a>(values: impl Into<Floats<'a>>) -> f64 {
     let values = values.into();
-    let work = |_: &mut (), range| {
+    let work = |range| {
         Ok::<_, std::convert::Infallible>(
             minifloat::largest_magnitude(values.slice(range)).to_bits(),
         )

@@ -81,7 +81,7 @@ fn multiply(
     }
     let jobs =
         left.chunks(JOB_ROWS.saturating_mul(k)).zip(out.chunks_mut(JOB_ROWS.saturating_mul(n)));
-    let work = |_: &mut (), (left, out): (&[f64], &mut [f64])| {
+    let work = |(left, out): (&[f64], &mut [f64])| {
         dispatch!(level(), simd => multiply_rows(simd, left, &strips, [k, n], out));
         Ok::<_, Infallible>(())
     };

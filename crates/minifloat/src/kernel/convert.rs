@@ -4,7 +4,8 @@ use bytemuck::cast_slice_mut;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
-use super::lanes::{EXPONENT, MAGNITUDE, load, load_group, store, store_group};
+use super::batch::in_batches;
+use super::lanes::{EXPONENT, MAGNITUDE, load, load_group, store};
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 use super::x86;
 use super::{Grid, Tile, level, tiles};
@@ -40,28 +41,38 @@ pub fn stage(values: Floats<'_>, out: &mut [f32]) {
 
 /// As [`stage`], except that f64s are first multiplied by 2^`exponent`.
 pub(crate) fn to_f32(values: Floats<'_>, exponent: i32, out: &mut [u8]) {
-    let bytes = values.bytes();
-    dispatch!(level(), simd => match values.float_type() {
+    let (bytes, source) = (values.bytes(), values.float_type());
+    match source {
         FloatType::F32 => out.copy_from_slice(bytes),
-        FloatType::F16 => widen::<_, true>(simd, bytes, out),
-        FloatType::Bf16 => widen::<_, false>(simd, bytes, out),
-        FloatType::F64 if exponent == 0 => {
-            map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes());
-        }
-        FloatType::F64 => map(bytes, out, |value| {
-            narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
+        FloatType::F64 => dispatch!(level(), _ => match exponent {
+            0 => map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes()),
+            _ => map(bytes, out, |value| {
+                narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
+            }),
         }),
-    });
+        _ => in_batches(values.len(), (bytes, 16), (out, 32), |bytes, out, _| {
+            dispatch!(level(), simd => match source {
+                FloatType::F16 => widen::<_, true>(simd, bytes, out),
+                _ => widen::<_, false>(simd, bytes, out),
+            })
+        }),
+    }
 }
 
 fn from_f32(bytes: &[u8], out: FloatsMut<'_>) {
-    let (target, out) = (out.float_type(), out.into_bytes());
-    dispatch!(level(), simd => match target {
+    let (target, count, out) = (out.float_type(), out.len(), out.into_bytes());
+    match target {
         FloatType::F32 => out.copy_from_slice(bytes),
-        FloatType::F16 => narrow::<_, true>(simd, bytes, out),
-        FloatType::Bf16 => narrow::<_, false>(simd, bytes, out),
-        FloatType::F64 => map(bytes, out, |value| f64::from(f32::from_le_bytes(value)).to_le_bytes()),
-    });
+        FloatType::F64 => dispatch!(level(), _ => {
+            map(bytes, out, |value| f64::from(f32::from_le_bytes(value)).to_le_bytes())
+        }),
+        _ => in_batches(count, (bytes, 32), (out, 16), |bytes, out, _| {
+            dispatch!(level(), simd => match target {
+                FloatType::F16 => narrow::<_, true>(simd, bytes, out),
+                _ => narrow::<_, false>(simd, bytes, out),
+            })
+        }),
+    }
 }
 
 /// A loop that the compiler vectorises by itself.
@@ -79,28 +90,22 @@ fn map<const FROM: usize, const TO: usize>(
 #[inline(always)]
 fn widen<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
     let width = S::u8s::LEN;
-    for (bytes, out) in bytes.chunks(2 * width).zip(out.chunks_mut(4 * width)) {
-        let first = load(simd, bytes).bitcast();
-        let second = load(simd, bytes.get(width..).unwrap_or(&[])).bitcast();
-        let ([a, b], [c, d]) = match F16 {
-            true => (from_f16(simd, first), from_f16(simd, second)),
-            false => (from_bf16::<S>(first), from_bf16::<S>(second)),
-        };
-        store_group::<S>([a, b, c, d], out);
+    for (bytes, out) in bytes.chunks_exact(width).zip(out.chunks_exact_mut(2 * width)) {
+        let halves = load(simd, bytes).bitcast();
+        store::<S, _, 2>(if F16 { from_f16(simd, halves) } else { from_bf16::<S>(halves) }, out);
     }
 }
 
 #[inline(always)]
 fn narrow<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
     let width = S::u8s::LEN;
-    for (bytes, out) in bytes.chunks(4 * width).zip(out.chunks_mut(2 * width)) {
+    for (bytes, out) in bytes.chunks_exact(4 * width).zip(out.chunks_exact_mut(2 * width)) {
         let [a, b, c, d] = load_group(simd, bytes);
-        let (first, second) = match F16 {
-            true => (to_f16(simd, [a, b]), to_f16(simd, [c, d])),
-            false => (to_bf16::<S>([a, b]), to_bf16::<S>([c, d])),
+        let halves = match F16 {
+            true => [to_f16(simd, [a, b]), to_f16(simd, [c, d])],
+            false => [to_bf16::<S>([a, b]), to_bf16::<S>([c, d])],
         };
-        store::<S>(first.to_bytes(), out);
-        store::<S>(second.to_bytes(), out.get_mut(width..).unwrap_or(&mut []));
+        store::<S, _, 2>(halves, out);
     }
 }
 
@@ -111,7 +116,7 @@ fn from_bf16<S: Simd>(halves: S::u16s) -> [S::u32s; 2] {
 }
 
 #[inline(always)]
-fn to_bf16<S: Simd>([first, second]: [S::u32s; 2]) -> S::u16s {
+pub(super) fn to_bf16<S: Simd>([first, second]: [S::u32s; 2]) -> S::u16s {
     let (low, high) = first.bitcast::<S::u16s>().deinterleave(second.bitcast::<S::u16s>());
     // An odd `high` turns a tie into more than half.
     let rounded = (low | (high & 1)).simd_gt(0x8000).select(high + 1, high);
@@ -140,17 +145,16 @@ fn from_f16<S: Simd>(simd: S, halves: S::u16s) -> [S::u32s; 2] {
 }
 
 #[inline(always)]
-fn to_f16<S: Simd>(simd: S, mut pair: [S::u32s; 2]) -> S::u16s {
+pub(super) fn to_f16<S: Simd>(simd: S, mut pair: [S::u32s; 2]) -> S::u16s {
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
     if let Some(halves) = x86::to_f16(simd, pair) {
         return halves;
     }
     for bits in &mut pair {
         let magnitude = *bits & MAGNITUDE;
-        let number = Grid::F16.nearest_rank::<S>(magnitude.min(65536_f32.to_bits()));
+        let number = Grid::F16.nearest_rank(simd, magnitude.min(65536_f32.to_bits()));
         let rank = magnitude.simd_gt(EXPONENT).select((magnitude | QUIET) >> 13, number);
         *bits = (rank & 0x7FFF) | ((*bits >> 16) & 0x8000);
     }
-    let _ = simd;
     pair[0].relaxed_narrow(pair[1])
 }

@@ -6,13 +6,15 @@
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
-use super::lanes::{ByteTable, Scales, four, from_top_bytes, load, load_group, store, store_group};
-use super::pack::unpack_vector;
-use super::{Tile, convert, level, tiles};
+use super::batch::in_batches;
+use super::convert::{to_bf16, to_f16};
+use super::lanes::{ByteTable, four, from_top_bytes, order_for_widening, store};
+use super::pack::load_codes;
+use super::{Scales, level};
 use crate::format::Family;
-use crate::{FloatFormat, FloatType, Floats, FloatsMut};
+use crate::{FloatFormat, FloatType, FloatsMut};
 
-/// The bf16 of each code without its sign, and of the code that is only the sign bit.
+/// The bf16 of each code below 128, and of the code that is only the sign bit.
 #[derive(Clone, Copy, Debug)]
 struct Tables {
     high: ByteTable,
@@ -45,9 +47,17 @@ static BUILT_IN: [(FloatFormat, Tables); FloatFormat::ALL.len() + 1] = {
 /// A format, worked out for the vector loop.
 #[derive(Clone, Copy, Debug)]
 pub struct DecodeKernel {
-    format: FloatFormat,
-    stored_bits: u32,
+    shape: Shape,
     tables: Tables,
+}
+
+/// What the loop branches on.
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    family: Family,
+    bits: u32,
+    stored_bits: u32,
+    negative_zero: bool,
 }
 
 impl DecodeKernel {
@@ -56,118 +66,135 @@ impl DecodeKernel {
     pub fn new(format: FloatFormat, stored_bits: u32) -> Self {
         let built_in = BUILT_IN.iter().find(|(known, _)| *known == format);
         let tables = built_in.map_or_else(|| Tables::new(format), |(_, tables)| *tables);
-        Self { format, stored_bits, tables }
+        Self { shape: Shape::new(format, stored_bits), tables }
     }
 
     /// As [`new`](Self::new), for compile time: it fills the tables rather than finding them.
     pub const fn computed(format: FloatFormat, stored_bits: u32) -> Self {
-        Self { format, stored_bits, tables: Tables::new(format) }
+        Self { shape: Shape::new(format, stored_bits), tables: Tables::new(format) }
     }
 
     /// Decodes and multiplies by `scales`: in f64 for an f64 output, and otherwise in f32. Returns
     /// whether every code fitted the format's width.
-    pub fn run(&self, codes: &[u8], scales: Option<Scales<'_>>, mut out: FloatsMut<'_>) -> bool {
-        match (out.float_type(), scales) {
-            (FloatType::F32, _) | (FloatType::Bf16, None) => {
-                return self.direct(codes, scales, out);
-            }
-            _ => {}
-        }
-        let (tile, mut valid) = (&mut Tile::<f32>::new().0, true);
-        for range in tiles(out.len()) {
-            let codes = &codes[range.start / 8 * self.stored_bits as usize..];
-            let codes = &codes[..(range.len() * self.stored_bits as usize).div_ceil(8)];
-            let scales = scales.map(|scales| scales.starting_at(range.start));
-            let (staged, out) = (&mut tile[..range.len()], out.slice(range));
-            if let (FloatType::F64, Some(scales)) = (out.float_type(), scales) {
-                valid &= self.direct(codes, None, staged.into());
-                scale_in_f64(staged, scales, out.into_bytes());
-            } else {
-                valid &= self.direct(codes, scales, staged.into());
-                convert(Floats::from(&*staged), out);
-            }
-        }
+    pub fn run(&self, codes: &[u8], scales: Option<Scales<'_>>, out: FloatsMut<'_>) -> bool {
+        let (target, count, mut valid) = (out.float_type(), out.len(), true);
+        let out = (out.into_bytes(), 8 * target.size() as u32);
+        in_batches(count, (codes, self.shape.stored_bits), out, |codes, out, last| {
+            let mut ones = None;
+            let scales = match (scales, last) {
+                (Some(scales), Some(start)) => Some(scales.last_batch(start, &mut ones)),
+                _ => scales,
+            };
+            valid &= self.select_loop(codes, scales, target, out);
+        });
         valid
     }
 
-    /// Writes f32s, or bf16s if there is no scale.
-    fn direct(&self, codes: &[u8], scales: Option<Scales<'_>>, out: FloatsMut<'_>) -> bool {
-        let (half, out) = (out.float_type() == FloatType::Bf16, out.into_bytes());
-        // Each arm is a function of its own, with its table lookups unrolled.
-        macro_rules! specialised {
-            ($family:expr, $rows:literal) => {
-                dispatch!(level(), simd => self.decode(simd, $family, $rows, codes, scales, half, out))
-            };
-        }
-        match (self.format.family, self.format.bits()) {
-            (Family::Binary, ..=5) => specialised!(Family::Binary, 1),
-            (Family::Binary, 6) => specialised!(Family::Binary, 2),
-            (Family::Binary | Family::Tapered, _) => specialised!(Family::Binary, 8),
-            (family, _) => specialised!(family, 8),
-        }
-    }
-
-    #[inline(always)]
-    #[expect(clippy::too_many_arguments, reason = "the first ones are constants once inlined")]
-    fn decode<S: Simd>(
+    /// Each row is a function of its own, in which what the row names is constant.
+    fn select_loop(
         &self,
-        simd: S,
-        family: Family,
-        rows: usize,
         codes: &[u8],
         scales: Option<Scales<'_>>,
-        half: bool,
+        target: FloatType,
         out: &mut [u8],
     ) -> bool {
-        let (width, bits) = (S::u8s::LEN, self.stored_bits);
-        let mut seen = S::u8s::splat(simd, 0);
-        for (index, out) in out.chunks_mut(width * if half { 2 } else { 4 }).enumerate() {
-            let start = index * width;
-            let bytes = load(simd, &codes[start / 8 * bits as usize..]);
-            let codes = if bits == 8 { bytes } else { unpack_vector(simd, bytes, bits) };
-            seen |= codes;
-            let (high, low) = self.top_bytes(simd, family, rows, codes);
-            if half {
-                let (first, second) = low.interleave(high);
-                store::<S>(first, out);
-                store::<S>(second, out.get_mut(width..).unwrap_or(&mut []));
-                continue;
-            }
-            let mut values = from_top_bytes(simd, high, low);
-            if let Some(scales) = scales {
-                let scales = scales.group(simd, start);
-                values = four!(k => (S::f32s::from_bits(values[k]) * scales[k]).to_bits());
-            }
-            store_group::<S>(values, out);
+        use {Family::*, FloatType::*, Scales::*};
+        macro_rules! loops {
+            ($({$($field:ident: $value:tt),*}, $target:tt, $($scales:tt)::+ $(($kind:ident($by:ident)))?;)*) => {
+                match (self.shape, target, scales) {$(
+                    (Shape { $($field: $value,)* .. }, $target, $($scales)::+ $(($kind($by)))?) => dispatch!(level(), simd => {
+                        let shape = Shape { $($field: $value,)* ..self.shape };
+                        shape.decode(simd, &self.tables, codes, $($scales)::+ $(($kind($by)))?, $target, out)
+                    }),
+                )*}
+            };
         }
-        bits < 8 || seen.reduce_max() <= self.format.code_mask()
+        loops! {
+            {family: Binary, bits: 8, stored_bits: 8, negative_zero: true}, F32, None;
+            {family: Binary, bits: 8, stored_bits: 8, negative_zero: false}, F32, None;
+            {family: Binary, bits: 6, stored_bits: 8, negative_zero: true}, F32, None;
+            {family: Binary, bits: 8, stored_bits: 8, negative_zero: true}, F32, Some(Per32(by));
+            {family: Binary, bits: 6, stored_bits: 6, negative_zero: true}, F32, Some(Per32(by));
+            {family: Binary, bits: 4, stored_bits: 4, negative_zero: true}, F32, Some(Per32(by));
+            {family: Binary, bits: 4, stored_bits: 4, negative_zero: true}, F32, Some(Per16(by));
+            {family: Binary, bits: 8, stored_bits: 8}, any_target, any_scales;
+            {family: Binary, bits: 6, negative_zero: true}, any_target, any_scales;
+            {family: Binary, bits: 4, negative_zero: true}, any_target, any_scales;
+            {}, any_target, any_scales;
+        }
+    }
+}
+
+impl Shape {
+    #[inline]
+    const fn new(format: FloatFormat, stored_bits: u32) -> Self {
+        // With a table for its magnitudes, HiFloat8 is like any binary format.
+        let family =
+            if matches!(format.family, Family::Tapered) { Family::Binary } else { format.family };
+        Self { family, bits: format.bits(), stored_bits, negative_zero: format.has_negative_zero() }
     }
 
     #[inline(always)]
-    fn top_bytes<S: Simd>(
-        &self,
+    fn decode<S: Simd>(
+        self,
         simd: S,
-        family: Family,
-        rows: usize,
-        codes: S::u8s,
-    ) -> (S::u8s, S::u8s) {
-        if family == Family::PowerOfTwo {
+        tables: &Tables,
+        codes: &[u8],
+        scales: Option<Scales<'_>>,
+        target: FloatType,
+        out: &mut [u8],
+    ) -> bool {
+        let width = S::u8s::LEN;
+        let mut seen = S::u8s::splat(simd, 0);
+        for (index, out) in out.chunks_exact_mut(width * target.size()).enumerate() {
+            let start = index * width;
+            let codes = load_codes(simd, codes, self.stored_bits, start);
+            seen |= codes;
+            if target == FloatType::Bf16 && scales.is_none() {
+                let (high, low) = self.top_bytes(simd, tables, codes);
+                store::<S, _, 2>(low.interleave(high).into(), out);
+                continue;
+            }
+            let (high, low) = self.top_bytes(simd, tables, order_for_widening(simd, codes));
+            let values = from_top_bytes(simd, high, low);
+            let values = four!(k => S::f32s::from_bits(values[k]));
+            let scales = match scales {
+                Some(scales) => Some(scales.group(simd, start)),
+                None => None,
+            };
+            store_values(simd, values, scales, target, out);
+        }
+        self.stored_bits == self.bits || u32::from(seen.reduce_max()) >> self.bits == 0
+    }
+
+    #[inline(always)]
+    fn top_bytes<S: Simd>(self, simd: S, tables: &Tables, codes: S::u8s) -> (S::u8s, S::u8s) {
+        if self.family == Family::PowerOfTwo {
             // The least value and NaN both have the top mantissa bit set.
             let low = codes << 7;
             return (codes >> 1, (codes + 1).simd_lt(2).select(low | 0x40, low));
         }
-        let (tables, sign_bit) = (&self.tables, self.format.sign_bit());
-        let indexes = match family {
+        // The tables hold negative codes too where one shuffle reaches them all.
+        if self.bits <= 4 || (self.bits <= 6 && S::u8s::LEN == 64) {
+            let (indexes, rows) =
+                (codes & (u8::MAX >> (8 - self.bits)), (1_usize << self.bits).div_ceil(16));
+            return (
+                tables.high.look_up(simd, indexes, rows),
+                tables.low.look_up(simd, indexes, rows),
+            );
+        }
+        let (sign_bit, rows) = (1 << (self.bits - 1), if self.bits == 6 { 2 } else { 8 });
+        let indexes = match self.family {
             Family::Integer => codes.cast_signed().abs().cast_unsigned() & 0x7F,
             _ => codes & (sign_bit - 1),
         };
-        let signs = (codes.bitcast::<S::u16s>() << sign_bit.leading_zeros()).to_bytes() & 0x80;
+        let signs = (codes.bitcast::<S::u16s>() << (8 - self.bits)).to_bytes() & 0x80;
         let high = tables.high.look_up(simd, indexes, rows) | signs;
         let low = tables.low.look_up(simd, indexes, rows);
-        if self.format.has_negative_zero() {
+        if self.negative_zero {
             return (high, low);
         }
-        let bare = (codes & self.format.code_mask()).simd_eq(sign_bit);
+        let bare = codes.simd_eq(sign_bit);
         (
             bare.select(S::u8s::splat(simd, tables.bare_sign[1]), high),
             bare.select(S::u8s::splat(simd, tables.bare_sign[0]), low),
@@ -175,22 +202,33 @@ impl DecodeKernel {
     }
 }
 
-/// f64 holds each product exactly, even one that f32 would overflow on.
-fn scale_in_f64(values: &[f32], scales: Scales<'_>, out: &mut [u8]) {
-    dispatch!(level(), simd => scale_in_f64_with(simd, values, scales, out));
-}
-
 #[inline(always)]
-fn scale_in_f64_with<S: Simd>(simd: S, values: &[f32], scales: Scales<'_>, out: &mut [u8]) {
-    let width = S::u8s::LEN;
-    for (index, out) in out.chunks_mut(8 * width).enumerate() {
-        let values = load_group(simd, bytemuck::cast_slice(&values[index * width..]));
-        let scales = scales.group(simd, index * width);
-        let [(a, b), (c, d), (e, f), (g, h)] = four!(k => {
-            let (values, scales) = (S::f32s::from_bits(values[k]).widen(), scales[k].widen());
-            ((values.0 * scales.0).bitcast(), (values.1 * scales.1).bitcast())
+fn store_values<S: Simd>(
+    simd: S,
+    values: [S::f32s; 4],
+    scales: Option<[S::f32s; 4]>,
+    target: FloatType,
+    out: &mut [u8],
+) {
+    if target == FloatType::F64 {
+        // f64 holds each product exactly, even one that f32 would overflow on.
+        four!(k => {
+            let (mut first, mut second) = values[k].widen();
+            if let Some(scales) = scales {
+                let scales = scales[k].widen();
+                (first, second) = (first * scales.0, second * scales.1);
+            }
+            store::<S, _, 2>([first, second], &mut out[2 * k * S::u8s::LEN..]);
         });
-        store_group::<S>([a, b, c, d], out);
-        store_group::<S>([e, f, g, h], out.get_mut(4 * width..).unwrap_or(&mut []));
+        return;
+    }
+    let [a, b, c, d] = match scales {
+        Some(scales) => four!(k => (values[k] * scales[k]).to_bits()),
+        None => four!(k => values[k].to_bits()),
+    };
+    match target {
+        FloatType::F16 => store::<S, _, 2>([to_f16(simd, [a, b]), to_f16(simd, [c, d])], out),
+        FloatType::Bf16 => store::<S, _, 2>([to_bf16::<S>([a, b]), to_bf16::<S>([c, d])], out),
+        _ => store::<S, _, 4>([a, b, c, d], out),
     }
 }

@@ -10,16 +10,16 @@
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
+use super::batch::{BATCH, in_batches, padded};
 use super::lanes::{
-    ByteTable, EXPONENT, MAGNITUDE, Scales, four, load_group, low_bytes, sign_bytes, store,
+    ByteTable, EXPONENT, MAGNITUDE, Upcoming, four, load_group, low_bytes, sign_bytes,
 };
-use super::pack::pack_vector;
+use super::pack::store_codes;
 use super::position::{Grid, power_of_two_position, tapered_position};
-use super::{level, pieces};
+use super::{Scales, level};
 use crate::format::{Family, TAPERED_CODES};
-use crate::random::Keys;
 use crate::rounding::FRACTION_BITS;
-use crate::{FloatFormat, Overflow, Rounding};
+use crate::{FloatFormat, Floats, Overflow, Rounding};
 
 static TAPERED: ByteTable = ByteTable::new(TAPERED_CODES);
 
@@ -47,14 +47,41 @@ enum Method {
     Random,
 }
 
+/// What one run of the kernel reads.
+#[derive(Clone, Copy, Debug)]
+pub struct EncodeInput<'a> {
+    /// The bytes of f32s.
+    pub values: &'a [u8],
+    /// What is done to them first.
+    pub scaling: Scaling<'a>,
+    /// For stochastic rounding, a word for each value.
+    pub random: &'a [u32],
+    /// Whether the caller has seen that all values are finite.
+    pub finite: bool,
+    /// What the caller will read next.
+    pub upcoming: Upcoming,
+}
+
+impl<'a> EncodeInput<'a> {
+    /// Any values, unscaled. The caller reads `source` from start to end.
+    #[inline]
+    pub fn plain(values: &'a [u8], source: Floats<'_>) -> Self {
+        let upcoming = Upcoming::after(source, super::TILE);
+        Self { values, scaling: Scaling::None, random: &[], finite: false, upcoming }
+    }
+}
+
 /// A format, a rounding mode and an overflow rule, worked out for the vector loop.
 #[derive(Clone, Copy, Debug)]
 pub struct EncodeKernel {
-    format: FloatFormat,
+    family: Family,
     method: Method,
     overflow: Overflow,
     /// The width that a code takes in the output.
     stored_bits: u32,
+    sign_bit: u8,
+    negative_zero: bool,
+    grid: Grid,
     /// The f32 bits at which positive and negative values stop.
     ceilings: [u32; 2],
     addends: [u32; 2],
@@ -62,13 +89,8 @@ pub struct EncodeKernel {
     parity: u32,
     /// 1 if the least distance from zero counts.
     sticky: u32,
-}
-
-#[derive(Clone, Copy)]
-struct Input<'a> {
-    values: &'a [u8],
-    scaling: Scaling<'a>,
-    random: &'a [u32],
+    infinity_rank: u32,
+    nan_rank: u32,
 }
 
 impl EncodeKernel {
@@ -94,99 +116,130 @@ impl EncodeKernel {
             sign += 1;
         }
         let method = match (rounding, format.family) {
-            (Rounding::NearestEven, Family::Binary | Family::Integer) => Method::Processor,
+            (Rounding::NearestEven, Family::Binary | Family::Integer)
+                if format.mantissa_bits() > 0 =>
+            {
+                Method::Processor
+            }
             (Rounding::NearestAway, _) => Method::Half,
             (Rounding::Stochastic { .. }, _) => Method::Random,
             _ => Method::Addend,
         };
         let sticky = (directed && format.has_sign()) as u32;
-        Self { format, method, overflow, stored_bits, ceilings, addends, parity, sticky }
+        Self {
+            family: format.family,
+            method,
+            overflow,
+            stored_bits,
+            sign_bit: format.sign_bit(),
+            negative_zero: format.has_negative_zero(),
+            grid: Grid::new(format),
+            ceilings,
+            addends,
+            parity,
+            sticky,
+            infinity_rank: format.top_rank(overflow),
+            nan_rank: format.nan_rank(),
+        }
     }
 
-    /// Encodes the f32s in `values` and tells whether any was NaN. Stochastic rounding needs a
-    /// word of `random` for each.
-    pub fn run(&self, values: &[u8], scaling: Scaling<'_>, random: &[u32], out: &mut [u8]) -> bool {
-        let input = Input { values, scaling, random };
-        // Each arm is a function of its own, compiled with what the arm knows as constants.
-        macro_rules! specialised {
-            ($family:expr, $method:expr, $scaling:expr) => {
-                dispatch!(level(), simd => {
-                    self.encode(simd, $family, $method, Input { scaling: $scaling, ..input }, out)
-                })
+    /// Encodes the input and tells whether any value was NaN.
+    pub fn run(&self, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
+        let mut any_nan = false;
+        let (count, out) = (input.values.len() / 4, (out, self.stored_bits));
+        in_batches(count, (input.values, 32), out, |values, out, last| {
+            let (mut input, mut ones) = (EncodeInput { values, ..input }, None);
+            let random: [u32; BATCH];
+            if let Some(start) = last {
+                if let Scaling::Multiply(scales) | Scaling::Divide(scales) = &mut input.scaling {
+                    *scales = scales.last_batch(start, &mut ones);
+                }
+                if self.method == Method::Random {
+                    random = padded(&input.random[start..]);
+                    input.random = &random;
+                }
+            }
+            any_nan |= self.select_loop(&input, out);
+        });
+        any_nan
+    }
+
+    /// Each row is a function of its own, in which the fields that the row names are constants.
+    fn select_loop(&self, input: &EncodeInput<'_>, out: &mut [u8]) -> bool {
+        use {Family::*, Method::*, Scales::*, Scaling::*};
+        macro_rules! loops {
+            ($({$($field:ident: $value:tt),*} $(, $scaling:ident $(($kind:ident($scales:ident)), finite: $finite:tt)?)?;)*) => {
+                match (self, input) {$(
+                    (
+                        Self { $($field: $value,)* .. },
+                        &EncodeInput { $(scaling: $scaling $(($kind($scales)), finite: $finite)?,)? .. },
+                    ) => dispatch!(level(), simd => {
+                        let input = EncodeInput { $(scaling: $scaling $(($kind($scales)), finite: $finite)?,)? ..*input };
+                        Self { $($field: $value,)* ..*self }.encode(simd, input, out)
+                    }),
+                )*}
             };
         }
-        use {Family::*, Method::*};
-        match (self.format.family, self.method, scaling) {
-            (Binary, Processor, Scaling::None) => specialised!(Binary, Processor, Scaling::None),
-            (Binary, Processor, Scaling::Multiply(scales)) => {
-                specialised!(Binary, Processor, Scaling::Multiply(scales))
-            }
-            (family, Processor, _) => specialised!(family, Processor, scaling),
-            (Binary, Random, _) => specialised!(Binary, Random, scaling),
-            (Binary, _, _) => specialised!(Binary, Addend, scaling),
-            (Tapered, Half, Scaling::None) => specialised!(Tapered, Half, Scaling::None),
-            (PowerOfTwo, Half, Scaling::None) => specialised!(PowerOfTwo, Half, Scaling::None),
-            (family, method, _) => specialised!(family, method, scaling),
+        loops! {
+            {family: Binary, method: Processor, stored_bits: 8}, None;
+            {family: Binary, method: Processor, stored_bits: 6, sign_bit: 32, negative_zero: true}, None;
+            {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, None;
+            {family: Binary, method: Processor, stored_bits: 8, sign_bit: 128, negative_zero: true}, Multiply(Per32(by)), finite: true;
+            {family: Binary, method: Processor, stored_bits: 6, sign_bit: 32, negative_zero: true}, Multiply(Per32(by)), finite: true;
+            {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, Multiply(Per32(by)), finite: true;
+            {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, Divide(Per16(by)), finite: true;
+            {family: Binary, method: Processor};
+            {family: Integer, method: Processor};
+            {family: Binary, method: Random, stored_bits: 8}, None;
+            {family: Binary, method: Random};
+            {family: Binary, method: Half};
+            {family: Binary, method: Addend};
+            {family: Tapered, method: Half, stored_bits: 8}, None;
+            {family: PowerOfTwo, method: Half, stored_bits: 8}, None;
+            {};
         }
     }
 
     #[inline(always)]
-    fn encode<S: Simd>(
-        self,
-        simd: S,
-        family: Family,
-        method: Method,
-        input: Input<'_>,
-        out: &mut [u8],
-    ) -> bool {
+    fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let width = S::u8s::LEN;
         let mut any_nan = false;
-        for (index, values) in input.values.chunks(4 * width).enumerate() {
+        for (index, values) in input.values.chunks_exact(4 * width).enumerate() {
             let start = index * width;
+            input.upcoming.prefetch(simd, start);
             let values = load_group(simd, values);
             let sizes = four!(k => values[k] & MAGNITUDE);
             let scaled = scale(simd, sizes, input.scaling, start);
-            let random = match method {
+            let random = match self.method {
                 Method::Random => load_group(simd, bytemuck::cast_slice(&input.random[start..])),
                 _ => sizes,
             };
-            let mut ranks =
-                four!(k => self.rank(simd, family, method, values[k], scaled[k], random[k]));
+            let mut ranks = four!(k => self.rank(simd, values[k], scaled[k], random[k]));
             let largest = sizes[0].max(sizes[1]).max(sizes[2].max(sizes[3]));
-            if largest.cast_signed().simd_gt(EXPONENT as i32 - 1).any_true() {
+            if !input.finite && largest.cast_signed().simd_gt(EXPONENT as i32 - 1).any_true() {
                 any_nan |= largest.simd_gt(EXPONENT).any_true();
                 ranks = four!(k => self.non_finite_rank(simd, sizes[k], ranks[k]));
             }
-            if family == Family::PowerOfTwo {
+            if self.family == Family::PowerOfTwo {
                 ranks = four!(k => self.non_positive_rank(simd, values[k], ranks[k]));
             }
-            let codes = self.codes(simd, family, low_bytes(simd, ranks), sign_bytes(simd, values));
-            let bits = self.stored_bits;
-            let bytes = if bits == 8 { codes } else { pack_vector(simd, codes, bits) };
-            store::<S>(bytes, &mut out[start / 8 * bits as usize..]);
+            let codes = self.codes(simd, low_bytes(simd, ranks), sign_bytes(simd, values));
+            store_codes(simd, codes, self.stored_bits, start, out);
         }
         any_nan
     }
 
     /// The rank of a finite value, in the low byte of its lane.
     #[inline(always)]
-    fn rank<S: Simd>(
-        self,
-        simd: S,
-        family: Family,
-        method: Method,
-        value: S::u32s,
-        scaled: S::u32s,
-        random: S::u32s,
-    ) -> S::u32s {
+    fn rank<S: Simd>(self, simd: S, value: S::u32s, scaled: S::u32s, random: S::u32s) -> S::u32s {
+        let Self { family, method, grid, .. } = self;
         let negative = value.cast_signed().simd_lt(0);
         let magnitude = match method {
             Method::Addend => scaled.min(by_sign(simd, negative, self.ceilings)),
             _ => scaled.min(self.ceilings[0]),
         };
-        let grid = Grid::new(self.format);
         let position = match family {
-            _ if method == Method::Processor => return grid.nearest_rank::<S>(magnitude),
+            _ if method == Method::Processor => return grid.nearest_rank(simd, magnitude),
             Family::Binary | Family::Integer => grid.position(simd, magnitude),
             Family::PowerOfTwo => power_of_two_position::<S>(magnitude),
             Family::Tapered => tapered_position::<S>(magnitude),
@@ -205,8 +258,8 @@ impl EncodeKernel {
 
     #[inline(always)]
     fn non_finite_rank<S: Simd>(self, simd: S, size: S::u32s, rank: S::u32s) -> S::u32s {
-        let infinite = S::u32s::splat(simd, self.format.top_rank(self.overflow));
-        let nan = S::u32s::splat(simd, self.format.nan_rank());
+        let infinite = S::u32s::splat(simd, self.infinity_rank);
+        let nan = S::u32s::splat(simd, self.nan_rank);
         size.simd_gt(EXPONENT).select(nan, size.simd_eq(EXPONENT).select(infinite, rank))
     }
 
@@ -221,18 +274,17 @@ impl EncodeKernel {
     }
 
     #[inline(always)]
-    fn codes<S: Simd>(self, simd: S, family: Family, ranks: S::u8s, signs: S::u8s) -> S::u8s {
+    fn codes<S: Simd>(self, simd: S, ranks: S::u8s, signs: S::u8s) -> S::u8s {
         // Without a −0, the top bit of this sum is clear for rank 0 alone.
-        let may_be_negative =
-            ranks.saturating_add(0x7F + u8::from(self.format.has_negative_zero()));
+        let may_be_negative = ranks.saturating_add(0x7F + u8::from(self.negative_zero));
         let negative = (signs & may_be_negative).cast_signed().simd_lt(0);
-        let unsigned = match family {
+        let unsigned = match self.family {
             Family::PowerOfTwo => return ranks,
             Family::Integer => return negative.select(!ranks + 1, ranks),
             Family::Binary => ranks,
             Family::Tapered => TAPERED.look_up(simd, ranks & 0x7F, 8) | (ranks & 0x80),
         };
-        negative.select(unsigned | self.format.sign_bit(), unsigned)
+        negative.select(unsigned | self.sign_bit, unsigned)
     }
 }
 
@@ -258,22 +310,5 @@ fn scale<S: Simd>(
             let scales = scales.group(simd, start);
             four!(k => (S::f32s::from_bits(sizes[k]) / scales[k]).to_bits())
         }
-    }
-}
-
-/// Writes the seeded bits of the elements from `first_index` on.
-pub fn fill_random(seed: u64, first_index: u64, out: &mut [u32]) {
-    // The keys change where the low half of the index wraps.
-    let before_wrap = ((1 << 32) - first_index % (1 << 32)).min(out.len() as u64) as usize;
-    for range in pieces(0..before_wrap, usize::MAX).chain(pieces(before_wrap..out.len(), 1 << 16)) {
-        let first = first_index.wrapping_add(range.start as u64);
-        let (keys, out) = (Keys::new(seed, first), &mut out[range]);
-        dispatch!(level(), _ => {
-            let mut index = first as u32;
-            for bits in out {
-                *bits = keys.bits(index);
-                index = index.wrapping_add(1);
-            }
-        });
     }
 }

@@ -3,6 +3,7 @@
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
+use super::batch::{BATCH, padded};
 use super::lanes::{four, load_group};
 use super::level;
 use crate::{FloatType, Floats};
@@ -25,8 +26,11 @@ fn by_type<S: Simd>(simd: S, float_type: FloatType, bytes: &[u8]) -> u64 {
 #[inline(always)]
 fn largest<S: Simd, V: SimdInt<S, ByteVector = S::u8s>>(simd: S, bytes: &[u8]) -> V::Element {
     let zero = V::splat(simd, Default::default());
-    let (mut largest, mask) = ([zero; 4], !zero >> 1_u32);
-    for bytes in bytes.chunks(4 * S::u8s::LEN) {
+    let mask = !zero >> 1_u32;
+    let groups = bytes.chunks_exact(4 * S::u8s::LEN);
+    let rest: [u8; 4 * BATCH] = padded(groups.remainder());
+    let mut largest = four!(k => load_group(simd, &rest)[k].bitcast::<V>() & mask);
+    for bytes in groups {
         let group = load_group(simd, bytes);
         largest = four!(k => largest[k].max(group[k].bitcast::<V>() & mask));
     }

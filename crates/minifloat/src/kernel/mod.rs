@@ -1,9 +1,9 @@
 //! The vector kernels, shared with the other tensorbits crates. Not a stable interface.
 //!
 //! Each kernel is written once over [`fearless_simd::Simd`] and takes a format's constants at run
-//! time. They read and write f32; other types pass through a tile that stays in the L1 cache. A
-//! short tail is padded and takes the same path as the rest.
+//! time. They read and write f32; other types pass through a tile that stays in the L1 cache.
 
+mod batch;
 mod convert;
 mod decode;
 mod encode;
@@ -11,6 +11,8 @@ pub mod lanes;
 mod magnitude;
 mod pack;
 mod position;
+mod random;
+mod scales;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86;
 
@@ -19,11 +21,12 @@ use core::ops::Range;
 pub(crate) use convert::to_f32;
 pub use convert::{convert, stage};
 pub use decode::DecodeKernel;
-pub use encode::{EncodeKernel, Scaling, fill_random};
-pub use lanes::Scales;
+pub use encode::{EncodeInput, EncodeKernel, Scaling};
 pub(crate) use magnitude::largest_magnitude_bits;
-pub(crate) use pack::{pack, unpack};
+pub(crate) use pack::repack;
 pub use position::Grid;
+pub use random::fill_random;
+pub use scales::Scales;
 
 pub use crate::level::level;
 

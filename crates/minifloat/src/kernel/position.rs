@@ -15,14 +15,20 @@ const fn power_bits(exponent: i32) -> u32 {
 }
 
 /// The magnitudes of a binary format, without a largest.
+///
+/// The processor can round to them. A magnitude plus an *anchor*, a multiple of its binade so large
+/// that its last bit is worth one step, is the anchor plus a whole number of steps. The multiple is
+/// exact, so it does not matter whether the multiply-add is fused.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
     least_normal: u32,
     mantissa_bits: u32,
+    /// The anchor of the binade of 1.
+    anchor: f32,
 }
 
 impl Grid {
-    pub(crate) const F16: Self = Self { least_normal: power_bits(-14), mantissa_bits: 10 };
+    pub(crate) const F16: Self = Self::with(-14, 10);
 
     /// The grid of a sign-exponent-mantissa format or of MXINT8; others have none.
     #[inline]
@@ -33,8 +39,17 @@ impl Grid {
 
     #[inline]
     pub(crate) const fn new(format: FloatFormat) -> Self {
-        let least_normal = power_bits(format.least_exponent());
-        Self { least_normal, mantissa_bits: format.mantissa_bits() }
+        Self::with(format.least_exponent(), format.mantissa_bits())
+    }
+
+    #[inline]
+    const fn with(least_exponent: i32, mantissa_bits: u32) -> Self {
+        let (least_normal, anchor) =
+            (power_bits(least_exponent), power_bits(23 - mantissa_bits as i32));
+        // The anchor's low bits cancel what `nearest_rank` makes of the lowest binade's exponent.
+        let lowest = least_normal >> (23 - mantissa_bits);
+        let anchor = f32::from_bits(anchor + (lowest.wrapping_neg() & 0xFFFF));
+        Self { least_normal, mantissa_bits, anchor }
     }
 
     /// The power of two at which the binade starts. Subnormals count as part of the lowest.
@@ -43,27 +58,22 @@ impl Grid {
         (magnitude & EXPONENT).max(self.least_normal)
     }
 
-    /// The nearest value, ties to even.
-    ///
-    /// Adding a power of two so large that its last bit is worth one step of the binade makes the
-    /// processor round to whole steps.
+    /// The nearest value, on the grid times `unit`, a power of two.
     #[inline(always)]
-    pub fn nearest_value<S: Simd>(self, magnitude: S::f32s) -> S::f32s {
-        let anchor = self.binade::<S>(magnitude.to_bits()) + ((23 - self.mantissa_bits) << 23);
-        (magnitude + S::f32s::from_bits(anchor)) - S::f32s::from_bits(anchor)
+    pub fn nearest_value<S: Simd>(self, magnitude: S::f32s, unit: S::f32s) -> S::f32s {
+        let least_normal = (unit * f32::from_bits(self.least_normal)).to_bits();
+        let binade = S::f32s::from_bits((magnitude.to_bits() & EXPONENT).max(least_normal));
+        binade.mul_add(-self.anchor, binade.mul_add(self.anchor, magnitude))
     }
 
-    /// The rank of the nearest value, ties to even, in the low 16 bits of each lane.
-    ///
-    /// As above, but the anchor's low bits hold the ranks below the binade, to which the addition
-    /// adds the steps within it.
+    /// The rank of the nearest value in the low 16 bits of each lane: the steps within the binade
+    /// plus the ranks below it. Ties go to even steps, which needs a mantissa bit to mean even rank.
     #[inline(always)]
-    pub(crate) fn nearest_rank<S: Simd>(self, magnitude: S::u32s) -> S::u32s {
-        let dropped_bits = 23 - self.mantissa_bits;
-        let binade = self.binade::<S>(magnitude);
-        let offset = (dropped_bits << 23) - (self.least_normal >> dropped_bits);
-        let anchor = binade + offset + (binade >> dropped_bits);
-        (S::f32s::from_bits(magnitude) + S::f32s::from_bits(anchor)).to_bits()
+    pub(crate) fn nearest_rank<S: Simd>(self, simd: S, magnitude: S::u32s) -> S::u32s {
+        let binade = S::f32s::from_bits(self.binade::<S>(magnitude));
+        let anchor = S::f32s::splat(simd, self.anchor);
+        let sum = binade.mul_add(anchor, S::f32s::from_bits(magnitude)).to_bits();
+        sum + (binade.to_bits() >> (23 - self.mantissa_bits))
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use core::arch::x86::*;
 #[cfg(target_arch = "x86_64")]
 use core::arch::x86_64::*;
 
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx2, Avx512, kernel};
 
@@ -50,28 +50,77 @@ pub(super) fn narrow<S: Simd, const SIGNED: bool>(simd: S, group: [S::u32s; 4]) 
     Some(portable(simd, run(avx2(simd)?, four!(k => raw::<S, _>(group[k])), SIGNED)))
 }
 
-/// The reverse: one permute for each input lets the unpacking stay within halves.
+/// The reverse: after this permute, unpacking can stay within 128 bits.
 #[inline(always)]
-pub(super) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> Option<[S::u32s; 4]> {
+pub(super) fn order_for_widening<S: Simd>(simd: S, bytes: S::u8s) -> Option<S::u8s> {
     kernel!(
         #[inline(always)]
-        fn run(avx2: Avx2, high: __m256i, low: __m256i) -> [__m256i; 4] {
-            let order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
-            let high = _mm256_permutevar8x32_epi32(high, order);
-            let low = _mm256_permutevar8x32_epi32(low, order);
-            let (first, second) =
-                (_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high));
-            let zero = _mm256_setzero_si256();
-            [
-                _mm256_unpacklo_epi16(zero, first),
-                _mm256_unpackhi_epi16(zero, first),
-                _mm256_unpacklo_epi16(zero, second),
-                _mm256_unpackhi_epi16(zero, second),
-            ]
+        fn run256(avx2: Avx2, bytes: __m256i) -> __m256i {
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7))
         }
     );
-    let group = run(avx2(simd)?, raw::<S, _>(high), raw::<S, _>(low));
-    Some(four!(k => portable(simd, group[k])))
+    kernel!(
+        #[inline(always)]
+        fn run512(avx512: Avx512, bytes: __m512i) -> __m512i {
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            _mm512_permutexvar_epi32(order, bytes)
+        }
+    );
+    Some(match avx512(simd) {
+        Some(avx512) => portable(simd, run512(avx512, raw::<S, _>(bytes))),
+        None => portable(simd, run256(avx2(simd)?, raw::<S, _>(bytes))),
+    })
+}
+
+#[inline(always)]
+pub(super) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> Option<[S::u32s; 4]> {
+    macro_rules! unpack {
+        ($token:expr, $level:ident, $register:ty, $low8:ident, $high8:ident, $low16:ident, $high16:ident) => {{
+            kernel!(
+                #[inline(always)]
+                fn run(token: $level, high: $register, low: $register) -> [$register; 4] {
+                    let (first, second, zero) = ($low8(low, high), $high8(low, high), Zeroable::zeroed());
+                    [$low16(zero, first), $high16(zero, first), $low16(zero, second), $high16(zero, second)]
+                }
+            );
+            let group = run($token, raw::<S, _>(high), raw::<S, _>(low));
+            four!(k => portable(simd, group[k]))
+        }};
+    }
+    Some(match avx512(simd) {
+        Some(avx512) => unpack!(
+            avx512,
+            Avx512,
+            __m512i,
+            _mm512_unpacklo_epi8,
+            _mm512_unpackhi_epi8,
+            _mm512_unpacklo_epi16,
+            _mm512_unpackhi_epi16
+        ),
+        None => unpack!(
+            avx2(simd)?,
+            Avx2,
+            __m256i,
+            _mm256_unpacklo_epi8,
+            _mm256_unpackhi_epi8,
+            _mm256_unpacklo_epi16,
+            _mm256_unpackhi_epi16
+        ),
+    })
+}
+
+/// Hints that the line at `address`, which need not be valid, will be read.
+#[inline(always)]
+pub(super) fn prefetch<S: Simd>(simd: S, address: *const u8) {
+    kernel!(
+        #[inline(always)]
+        fn run(sse2: Sse2, address: *const u8) {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        }
+    );
+    if let Some(sse2) = simd.level().as_sse2() {
+        run(sse2, address);
+    }
 }
 
 /// A shuffle gives 0 for a negative index, so the changes add up as far as the index's own row.

@@ -1,5 +1,6 @@
 //! Dequantising, cell by cell: read the scales, then decode and multiply.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 
 use tensorbits_minifloat::kernel::{DecodeKernel, Scales};
@@ -38,6 +39,11 @@ struct Scratch {
     padded: [Buffer<u8>; 2],
 }
 
+thread_local! {
+    /// Kept between calls, because allocating it would be most of a small one.
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
 impl Dequantize {
     /// The lengths must fit the geometry.
     pub(crate) fn run(self, data: &[u8], scales: &[u8], out: FloatsMut<'_>) {
@@ -66,8 +72,8 @@ impl Dequantize {
             let count = partition.values(&job.rows, &job.columns).len();
             (take(&mut out, count * worker.target.size()), job)
         });
-        let work = |scratch: &mut Scratch, (out, job)| {
-            worker.job(&job, out, scratch);
+        let work = |(out, job)| {
+            SCRATCH.with_borrow_mut(|scratch| worker.job(&job, out, scratch));
             Ok::<_, Infallible>(())
         };
         let Ok(()) =

@@ -1,23 +1,24 @@
 //! The largest magnitude of each block, as f32 bits. Those order as integers do, with NaN on top.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::{MAGNITUDE, store};
+use tensorbits_minifloat::kernel::lanes::MAGNITUDE;
 use tensorbits_minifloat::kernel::level;
 
 use super::Buffer;
 use super::panel::Panel;
 use super::partition::Partition;
 
-/// Raises the `maxima` of a cell's blocks to those of one of its panels.
+/// Raises the `maxima` of a cell's blocks to those of one of its panels, and returns the
+/// largest. They must start at 0, unless [`Partition::granules_are_blocks`].
 pub(super) fn raise(
     partition: &Partition,
     panel: &Panel,
     values: &[u8],
     granules: &mut Buffer<u32>,
     maxima: &mut [u32],
-) {
+) -> u32 {
     let grain = partition.grain;
     if partition.granules_are_blocks() {
         return of_runs(values, grain, maxima);
@@ -29,7 +30,10 @@ pub(super) fn raise(
         of_runs(values, grain, granules);
         cast_slice(granules)
     };
-    dispatch!(level(), _ => fold(partition, panel, granules, maxima));
+    dispatch!(level(), _ => {
+        fold(partition, panel, granules, maxima);
+        maxima.iter().fold(0, |largest, &maximum| largest.max(maximum))
+    })
 }
 
 #[inline(always)]
@@ -52,41 +56,43 @@ fn fold(partition: &Partition, panel: &Panel, granules: &[[u8; 4]], maxima: &mut
     }
 }
 
-fn of_runs(values: &[u8], run: usize, out: &mut [u32]) {
+/// Returns the largest.
+fn of_runs(values: &[u8], run: usize, out: &mut [u32]) -> u32 {
     dispatch!(level(), simd => match run {
         16 => of_runs_with::<_, 16>(simd, values, out),
         _ => of_runs_with::<_, 32>(simd, values, out),
-    });
+    })
 }
 
 /// Takes as many runs at a time as a vector has lanes. Each is first folded into one vector; then
 /// pairs of vectors are merged, neighbour against neighbour, until each run is down to one lane.
 #[inline(always)]
-fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) {
-    let (lanes, width) = (S::u32s::LEN, S::u8s::LEN);
-    for (values, out) in values.chunks(lanes * RUN * 4).zip(out.chunks_mut(lanes)) {
-        let mut folded = [S::u32s::splat(simd, 0); 16];
-        if values.len() == lanes * RUN * 4 {
-            for index in 0..lanes {
-                folded[index] = fold_run(simd, &values[index * RUN * 4..][..RUN * 4]);
-            }
-        } else {
-            let mut some = folded;
-            for (folded, run) in some.iter_mut().zip(values.chunks_exact(RUN * 4)) {
-                *folded = fold_run(simd, run);
-            }
-            folded = some;
+fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) -> u32 {
+    let lanes = S::u32s::LEN;
+    let mut largest = S::u32s::splat(simd, 0);
+    let whole = out.len() / lanes * lanes;
+    let (out, out_rest) = out.split_at_mut(whole);
+    for (values, out) in values.chunks_exact(lanes * RUN * 4).zip(out.chunks_exact_mut(lanes)) {
+        let mut folded = [largest; 16];
+        for index in 0..lanes {
+            folded[index] = fold_run(simd, &values[index * RUN * 4..][..RUN * 4]);
         }
-        if width == 64 {
+        if lanes == 16 {
             merge::<S>(&mut folded, 8);
         }
-        if width >= 32 {
+        if lanes >= 8 {
             merge::<S>(&mut folded, 4);
         }
         merge::<S>(&mut folded, 2);
         merge::<S>(&mut folded, 1);
-        store::<S>(folded[0].to_bytes(), cast_slice_mut(out));
+        folded[0].store_slice(out);
+        largest = largest.max(folded[0]);
     }
+    for (run, out) in values[whole * RUN * 4..].chunks_exact(RUN * 4).zip(out_rest) {
+        let folded = fold_run(simd, run);
+        (*out, largest) = (folded.reduce_max(), largest.max(folded));
+    }
+    largest.reduce_max()
 }
 
 #[inline(always)]

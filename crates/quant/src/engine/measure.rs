@@ -1,9 +1,8 @@
 //! Comparing a panel with its dequantised values.
 
-use bytemuck::cast_slice;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::load_group;
+use tensorbits_minifloat::kernel::lanes::load;
 use tensorbits_minifloat::kernel::{Scales, level};
 
 use crate::ErrorFigures;
@@ -28,23 +27,27 @@ impl Comparison<'_> {
 
     #[inline(always)]
     fn figures_with<S: Simd>(&self, simd: S) -> ErrorFigures {
-        let (width, vectors) = (S::u8s::LEN, LANES / S::f32s::LEN);
+        let (lanes, vectors) = (S::f32s::LEN, LANES / S::f32s::LEN);
         let (zero, none) = (S::f32s::splat(simd, 0.0), S::u32s::splat(simd, 0));
         let (mut signal, mut noise, mut largest_error) = ([zero; 4], [zero; 4], zero);
         let (mut saturated, mut flushed) = (none, none);
-        for (index, originals) in self.originals.chunks(4 * width).enumerate() {
-            let originals = load_group(simd, originals);
-            let decoded = load_group(simd, cast_slice(&self.decoded[index * width..]));
-            let multipliers = self.multipliers.group(simd, index * width);
-            for k in 0..4 {
-                let original = S::f32s::from_bits(originals[k]).abs();
-                let decoded = S::f32s::from_bits(decoded[k]).abs();
+        let pairs = self
+            .originals
+            .as_chunks::<{ 4 * LANES }>()
+            .0
+            .iter()
+            .zip(self.decoded.as_chunks::<LANES>().0);
+        for (index, (originals, decoded)) in pairs.enumerate() {
+            for k in 0..vectors {
+                let original = load(simd, &originals[4 * k * lanes..]).bitcast::<S::f32s>().abs();
+                let decoded = S::f32s::from_slice(simd, &decoded[k * lanes..][..lanes]).abs();
+                let multiplier = self.multipliers.vector(simd, index * LANES + k * lanes);
                 let error = original - decoded;
                 let (size, miss) = (original * self.normaliser, error * self.normaliser);
-                signal[k % vectors] += size * size;
-                noise[k % vectors] += miss * miss;
+                signal[k] += size * size;
+                noise[k] += miss * miss;
                 largest_error = largest_error.max(error.abs());
-                let beyond = original.simd_gt(multipliers[k] * self.largest_element);
+                let beyond = original.simd_gt(multiplier * self.largest_element);
                 saturated = beyond.select(saturated + 1, saturated);
                 flushed =
                     (decoded.simd_eq(zero) & original.simd_gt(zero)).select(flushed + 1, flushed);

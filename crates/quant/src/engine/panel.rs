@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use tensorbits_minifloat::kernel::{Scales, stage};
+use fearless_simd::dispatch;
+use tensorbits_minifloat::kernel::{Scales, level, stage};
 use tensorbits_minifloat::{FloatType, Floats};
 
 use super::Buffer;
@@ -96,7 +97,7 @@ impl Panel {
         spread: &'a mut Buffer<f32>,
     ) -> Scales<'a> {
         if let [only] = scales {
-            return Scales::uniform(only);
+            return Scales::Uniform(*only);
         } else if partition.granules_are_blocks() {
             return Scales::new(scales, partition.grain);
         }
@@ -127,7 +128,25 @@ pub(super) fn copy_rows(
     to_pitch: usize,
     len: usize,
 ) {
-    for (from, to) in from.chunks(from_pitch).zip(to.chunks_mut(to_pitch)) {
-        to[..len].copy_from_slice(&from[..len]);
+    let pitches = [from_pitch, to_pitch];
+    dispatch!(level(), _ => match len {
+        4..16 => copy_short_rows::<4>(from, to, pitches, len),
+        16..64 => copy_short_rows::<16>(from, to, pitches, len),
+        64..256 => copy_short_rows::<64>(from, to, pitches, len),
+        _ => for (from, to) in from.chunks(from_pitch).zip(to.chunks_mut(to_pitch)) {
+            to[..len].copy_from_slice(&from[..len]);
+        },
+    });
+}
+
+/// Rows of `N` to 4 × `N` bytes, as four overlapping moves each: a call would cost more.
+#[inline(always)]
+fn copy_short_rows<const N: usize>(from: &[u8], to: &mut [u8], pitches: [usize; 2], len: usize) {
+    let starts = [0, N.min(len - N), (2 * N).min(len - N), len - N];
+    for (from, to) in from.chunks(pitches[0]).zip(to.chunks_mut(pitches[1])) {
+        let (from, to) = (&from[..len], &mut to[..len]);
+        for start in starts {
+            to[start..start + N].copy_from_slice(&from[start..start + N]);
+        }
     }
 }

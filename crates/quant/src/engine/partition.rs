@@ -143,6 +143,20 @@ impl Partition {
         first * scale_size..(first + self.blocks(region)) * scale_size
     }
 
+    /// How far ahead of `panel` lie as many values that will be read soon: its share of the next
+    /// cell, or of the next band if that has several rows.
+    pub(super) fn lookahead(&self, cell: &Region, panel: &Panel) -> usize {
+        let (height, width) = (cell.rows.len(), cell.columns.len());
+        let done = cell.columns.start * height + (panel.rows.start - cell.rows.start) * width;
+        match self.geometry.block_rows {
+            1 => height * width,
+            _ => {
+                (cell.rows.end - panel.rows.start) * self.geometry.columns + done
+                    - cell.columns.start
+            }
+        }
+    }
+
     /// From the first value of a rectangle to its last.
     pub(super) fn values(&self, rows: &Range<usize>, columns: &Range<usize>) -> Range<usize> {
         let width = self.geometry.columns;

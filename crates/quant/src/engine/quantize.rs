@@ -1,8 +1,12 @@
 //! Quantising, cell by cell: find the maxima, choose the scales, encode, and perhaps measure.
 
+use std::cell::RefCell;
+
 use bytemuck::{cast_slice, cast_slice_mut};
-use tensorbits_minifloat::kernel::lanes::EXPONENT;
-use tensorbits_minifloat::kernel::{DecodeKernel, EncodeKernel, Scales, Scaling, fill_random};
+use tensorbits_minifloat::kernel::lanes::{EXPONENT, Upcoming};
+use tensorbits_minifloat::kernel::{
+    DecodeKernel, EncodeInput, EncodeKernel, Scales, Scaling, fill_random,
+};
 use tensorbits_minifloat::{FloatType, Floats, Overflow, Rounding, pack_into, packed_len};
 
 use super::measure::Comparison;
@@ -39,8 +43,8 @@ struct Worker<'a> {
     encoder: EncodeKernel,
     /// Set if the error is measured.
     decoder: Option<DecodeKernel>,
-    /// The multiplier, if all blocks have the same.
-    shared: Option<f32>,
+    /// The stored scale, if all blocks have the same.
+    shared: Option<&'a [u8]>,
 }
 
 #[derive(Default)]
@@ -63,11 +67,19 @@ struct PanelScratch {
     decoded: Buffer<f32>,
 }
 
+thread_local! {
+    /// Kept between calls, because allocating it would be most of a small one.
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
 /// The scales of a cell, ready for its panels.
 struct CellScales<'a> {
+    cell: &'a Region,
+    /// Not filled in if the reciprocals are all that is needed.
     multipliers: &'a [f32],
     /// Set for powers of two, which are faster to multiply by.
     reciprocals: Option<&'a [f32]>,
+    any_nan: bool,
     largest_bits: u32,
 }
 
@@ -90,12 +102,16 @@ impl Quantize {
             }
             return Ok(figures);
         }
-        let shared = (scale_size == 0).then(|| self.store_single_scale(scales));
+        if scale_size == 0 || values.is_empty() {
+            for stored in scales.chunks_mut(self.scaler.scale_type.size()) {
+                self.scaler.choose(self.rule, &[self.largest.to_bits()], &mut [0.0], stored);
+            }
+        }
         if values.is_empty() {
-            let size = self.scaler.scale_type.size();
-            scales.chunks_mut(size).for_each(|scale| _ = self.store_single_scale(scale));
             return Ok(ErrorFigures::default());
         }
+        let (shared, mut scales) =
+            if scale_size == 0 { (Some(&*scales), &mut [][..]) } else { (None, scales) };
 
         let element = self.scaler.element;
         let worker = Worker {
@@ -106,7 +122,7 @@ impl Quantize {
             decoder: self.measure.then(|| DecodeKernel::new(element, bits)),
             shared,
         };
-        let (partition, mut data, mut scales) = (&worker.partition, data, scales);
+        let (partition, mut data) = (&worker.partition, data);
         let jobs = partition.jobs().map(|job| {
             let data = take(&mut data, partition.bytes(&job.rows, &job.columns).len());
             (data, take(&mut scales, partition.scale_bytes(&job).len()), job)
@@ -114,20 +130,14 @@ impl Quantize {
         parallel::fold(
             self.threads && parallel::worthwhile(values.len()),
             jobs,
-            |scratch, (data, scales, job)| worker.job(&job, data, scales, scratch),
+            |(data, scales, job)| {
+                SCRATCH.with_borrow_mut(|scratch| worker.job(&job, data, scales, scratch))
+            },
             |mut total, figures| {
                 total.merge(figures);
                 total
             },
         )
-    }
-
-    /// Returns its multiplier.
-    fn store_single_scale(&self, stored: &mut [u8]) -> f32 {
-        let mut multiplier = [0.0];
-        self.scaler.choose(self.rule, &[self.largest.to_bits()], &mut multiplier, stored);
-        self.scaler.multipliers(stored, &mut multiplier);
-        multiplier[0]
     }
 }
 
@@ -160,7 +170,9 @@ impl Worker<'_> {
     ) -> Result<(), Refused> {
         let (partition, scaler) = (&self.partition, &self.task.scaler);
         let maxima = scratch.maxima.get(partition.blocks(cell));
-        maxima.fill(0);
+        if !partition.granules_are_blocks() {
+            maxima.fill(0);
+        }
         // The last panel stays staged, which for small blocks is the only one.
         let mut panels = partition.panels(cell);
         let mut last = panels.next().expect("a cell is not empty");
@@ -170,26 +182,31 @@ impl Worker<'_> {
             last = next;
         }
         let values = last.stage(partition, self.values, &mut scratch.staging);
-        maxima::raise(partition, &last, values, &mut scratch.granules, maxima);
-        let largest_bits = self.admit(cell, maxima)?;
+        let largest_bits = maxima::raise(partition, &last, values, &mut scratch.granules, maxima);
+        if largest_bits >= f32::MAX.to_bits() {
+            self.admit(cell, largest_bits)?;
+        }
 
         let multipliers =
             scratch.multipliers.get(if self.shared.is_some() { 1 } else { maxima.len() });
-        if let Some(shared) = self.shared {
-            multipliers[0] = shared;
-        } else {
+        if self.shared.is_none() {
             scaler.choose(self.task.rule, maxima, multipliers, stored);
-            if self.task.rule == ScaleRule::Search {
-                scratch.search.improve(partition, &last, scaler, values, stored);
-            }
-            scaler.multipliers(stored, multipliers);
         }
+        if self.task.rule == ScaleRule::Search {
+            scratch.search.improve(partition, &last, scaler, values, stored);
+        }
+        let stored = self.shared.unwrap_or(stored);
         let reciprocals = (scaler.scale_type == ScaleType::E8M0).then(|| {
-            let out = scratch.reciprocals.get(multipliers.len());
-            reciprocals(multipliers, out);
+            let out = scratch.reciprocals.get(stored.len());
+            reciprocals(stored, out);
             &*out
         });
-        let scales = CellScales { multipliers, reciprocals, largest_bits };
+        let any_nan =
+            reciprocals.is_some() && (largest_bits >= EXPONENT || self.shared == Some(&[u8::MAX]));
+        if reciprocals.is_none() || any_nan || self.task.measure {
+            scaler.multipliers(stored, multipliers);
+        }
+        let scales = CellScales { cell, multipliers, reciprocals, any_nan, largest_bits };
 
         let first_byte = partition.bytes(&job.rows, &job.columns).start;
         let mut encode = |panel: &Panel, values: &[u8]| {
@@ -207,13 +224,13 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// The largest of the `maxima`, unless the cell must be refused.
-    fn admit(&self, cell: &Region, maxima: &[u32]) -> Result<u32, Refused> {
-        let largest = tensorbits_minifloat::largest_magnitude(cast_slice::<_, f32>(maxima)) as f32;
-        if largest < f32::MAX {
-            return Ok(largest.to_bits());
-        }
-        let marks_nan = self.task.scaler.scale_type == ScaleType::E8M0 && !self.task.measure;
+    /// Decides on a cell whose largest magnitude is the largest f32 or worse.
+    #[cold]
+    fn admit(&self, cell: &Region, largest_bits: u32) -> Result<(), Refused> {
+        // A scale that was chosen beforehand cannot mark the block.
+        let marks_nan = self.task.scaler.scale_type == ScaleType::E8M0
+            && !self.task.measure
+            && self.shared.is_none_or(|stored| stored == [u8::MAX]);
         // Staging turns an f64 that is too large into the largest f32.
         let clipped = self.values.float_type() == FloatType::F64
             && cell.rows.clone().any(|row| {
@@ -221,11 +238,7 @@ impl Worker<'_> {
                 let beyond = f64::from(f32::MAX).next_up()..f64::INFINITY;
                 indexes.any(|index| beyond.contains(&self.values.value(index).abs()))
             });
-        match (clipped, largest.is_finite()) {
-            (false, true) => Ok(largest.to_bits()),
-            (false, false) if marks_nan => Ok(EXPONENT),
-            _ => Err(Refused),
-        }
+        if clipped || (largest_bits >= EXPONENT && !marks_nan) { Err(Refused) } else { Ok(()) }
     }
 
     fn panel(
@@ -239,7 +252,7 @@ impl Worker<'_> {
     ) {
         let (partition, bits) = (&self.partition, self.partition.geometry.bits);
         let mut values = values;
-        if scales.largest_bits >= EXPONENT || self.shared.is_some_and(f32::is_nan) {
+        if scales.any_nan {
             let multipliers = panel.spread(partition, scales.multipliers, &mut scratch.spread);
             values = without_nan_blocks(values, multipliers, scratch.cleaned.get(panel.len()));
         }
@@ -250,13 +263,16 @@ impl Worker<'_> {
             }
         };
         let random = self.random_bits(panel, &mut scratch.random);
+        let source = self.values.slice(partition.values(&panel.rows, &panel.columns));
+        let upcoming = Upcoming::after(source, partition.lookahead(scales.cell, panel));
+        let input = EncodeInput { values, scaling, random, finite: true, upcoming };
         let codes = if panel.is_contiguous() {
-            self.encoder.run(values, scaling, random, out);
+            self.encoder.run(input, out);
             &*out
         } else {
             let (codes, pitch) =
                 (scratch.codes.get(packed_len(panel.len(), bits)), packed_len(panel.stride, bits));
-            self.encoder.run(values, scaling, random, codes);
+            self.encoder.run(input, codes);
             let len = packed_len(panel.columns.len(), bits);
             copy_rows(codes, pitch, out, partition.geometry.row_bytes(), len);
             codes

@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 use bytemuck::cast_slice;
 use fearless_simd::dispatch;
 use tensorbits_minifloat::kernel::lanes::EXPONENT;
-use tensorbits_minifloat::kernel::{DecodeKernel, EncodeKernel, Scaling, convert, level, stage};
+use tensorbits_minifloat::kernel::{
+    DecodeKernel, EncodeInput, EncodeKernel, convert, level, stage,
+};
 use tensorbits_minifloat::{
     F8E4M3Fn, FloatFormat, FloatType, Floats, FloatsMut, Overflow, Rounding, bf16, f16,
 };
@@ -55,7 +57,7 @@ impl Scaler {
                     Overflow::Saturate,
                     8,
                 );
-                KERNEL.run(cast_slice(wanted), Scaling::None, &[], stored);
+                KERNEL.run(EncodeInput::plain(cast_slice(wanted), (&*wanted).into()), stored);
             }
             ScaleType::Float(float_type) => {
                 let limits = match float_type {
@@ -129,11 +131,9 @@ fn ratios(maxima: &[u32], divisor: f32, factor: f32, limits: RangeInclusive<f32>
     });
 }
 
-/// The reciprocal of each E8M0 multiplier, which is exact, and 1 for NaN.
-pub(super) fn reciprocals(multipliers: &[f32], out: &mut [f32]) {
-    dispatch!(level(), _ => for (&multiplier, out) in multipliers.iter().zip(out) {
-        let exponent = multiplier.to_bits() & EXPONENT;
-        let bits = (254_u32 << 23).wrapping_sub(exponent).max(1 << 22);
-        *out = if exponent == EXPONENT { 1.0 } else { f32::from_bits(bits) };
+/// The reciprocal of each E8M0 scale, which is exact. That of NaN is some positive number.
+pub(super) fn reciprocals(stored: &[u8], out: &mut [f32]) {
+    dispatch!(level(), _ => for (&scale, out) in stored.iter().zip(out) {
+        *out = f32::from_bits((u32::from(254_u8.saturating_sub(scale)) << 23).max(1 << 22));
     });
 }

@@ -3,15 +3,15 @@
 //! Each lane works on a block of its own, so a block's errors are added in the same order at every
 //! vector width. Runs along a row are transposed to get there; blocks down the columns lie so.
 
-use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::{EXPONENT, load, store};
+use tensorbits_minifloat::kernel::lanes::{EXPONENT, load};
 use tensorbits_minifloat::kernel::{Grid, level};
 
 use super::panel::Panel;
 use super::partition::Partition;
 use super::{Buffer, Scaler};
+use crate::ScaleType;
 
 /// A candidate must win by more than the rounding of the f32 sums, or it could win a true tie.
 const CLEARLY_LESS: f32 = 1.0 - 16.0 * f32::EPSILON;
@@ -29,6 +29,7 @@ struct Contest<'a> {
     pitch: Option<usize>,
     /// A row of blocks for each candidate, padded to whole vectors.
     multipliers: &'a [f32],
+    codes: &'a [u8],
     padded_blocks: usize,
     grid: Grid,
     largest: f32,
@@ -60,27 +61,30 @@ impl Search {
         let geometry = &partition.geometry;
         let pitch = (geometry.block_rows > 1).then_some(4 * panel.stride);
         let largest = scaler.element.largest();
-        let contest = Contest { values, pitch, multipliers, padded_blocks, grid, largest };
-        let winners = self.winners.get(stored.len());
-        dispatch!(level(), simd => match geometry.block_rows * geometry.block_columns {
-            16 => contest.run::<_, 16>(simd, winners),
-            _ => contest.run::<_, 32>(simd, winners),
-        });
-        for (block, (stored, &winner)) in stored.iter_mut().zip(&*winners).enumerate() {
-            // NaN stays NaN: its error is NaN, which beats nothing and is never beaten.
-            *stored = codes[winner as usize * padded_blocks + block];
+        let contest = Contest { values, pitch, multipliers, codes, padded_blocks, grid, largest };
+        let winners = self.winners.get(padded_blocks);
+        match (geometry.block_rows * geometry.block_columns, scaler.scale_type) {
+            (32, ScaleType::E8M0) => {
+                dispatch!(level(), simd => contest.run::<_, 32, true>(simd, winners))
+            }
+            (32, _) => dispatch!(level(), simd => contest.run::<_, 32, false>(simd, winners)),
+            _ => dispatch!(level(), simd => contest.run::<_, 16, false>(simd, winners)),
+        }
+        for (stored, &winner) in stored.iter_mut().zip(&*winners) {
+            *stored = winner as u8;
         }
     }
 }
 
 impl Contest<'_> {
+    /// Writes each block's best code. NaN stays NaN: its error is NaN, which is never beaten.
     #[inline(always)]
-    fn run<S: Simd, const RUN: usize>(&self, simd: S, winners: &mut [u32]) {
+    fn run<S: Simd, const RUN: usize, const POWERS: bool>(&self, simd: S, winners: &mut [u32]) {
         let lanes = S::f32s::LEN;
-        for (index, winners) in winners.chunks_mut(lanes).enumerate() {
+        for (index, winners) in winners.chunks_exact_mut(lanes).enumerate() {
             let first = index * lanes;
             // A power of two brings the standard scale near 1, which keeps the squares in range.
-            let standard: S::u32s = load(simd, cast_slice(&self.multipliers[first..])).bitcast();
+            let standard = S::f32s::from_slice(simd, &self.multipliers[first..][..lanes]).to_bits();
             let exponent = (standard & EXPONENT).max(1 << 23).min(253 << 23);
             let normaliser = S::f32s::from_bits(S::u32s::splat(simd, 254 << 23) - exponent);
             let mut values = self.blocks_in_lanes::<S, RUN>(simd, first);
@@ -88,18 +92,18 @@ impl Contest<'_> {
                 *value = value.abs() * normaliser;
             }
 
-            let mut winner = S::u32s::splat(simd, 0);
-            let mut to_beat = S::f32s::splat(simd, 0.0);
-            for (candidate, multipliers) in self.multipliers.chunks(self.padded_blocks).enumerate()
-            {
-                let scale = S::f32s::from_slice(simd, &multipliers[first..][..lanes]) * normaliser;
-                let error = self.squared_error::<S, RUN>(simd, &values, scale);
-                let better = error.simd_lt(to_beat);
-                let next = error * CLEARLY_LESS;
-                to_beat = if candidate == 0 { next } else { better.select(next, to_beat) };
-                winner = better.select(S::u32s::splat(simd, candidate as u32), winner);
+            let (mut winner, mut to_beat) = (standard, normaliser);
+            for at in (first..self.codes.len()).step_by(self.padded_blocks) {
+                let scale =
+                    S::f32s::from_slice(simd, &self.multipliers[at..][..lanes]) * normaliser;
+                let error = self.squared_error::<S, RUN, POWERS>(simd, &values, scale);
+                let codes = &self.codes[at..][..lanes];
+                let code = S::u32s::from_fn(simd, |lane| codes[lane].into());
+                let better = error.simd_lt(to_beat) | S::mask32s::splat(simd, at == first);
+                to_beat = better.select(error * CLEARLY_LESS, to_beat);
+                winner = better.select(code, winner);
             }
-            store::<S>(winner.to_bytes(), cast_slice_mut(winners));
+            winner.store_slice(winners);
         }
     }
 
@@ -111,45 +115,58 @@ impl Contest<'_> {
             None => (4 * first * RUN, S::u8s::LEN),
         };
         let mut vectors = [S::f32s::splat(simd, 0.0); RUN];
-        for (index, vector) in vectors.iter_mut().enumerate() {
-            if let Some(bytes) =
-                self.values.get(start + index * step..).and_then(|rest| rest.get(..S::u8s::LEN))
-            {
-                *vector = S::u8s::from_slice(simd, bytes).bitcast();
+        let values = self.values.get(start..).unwrap_or(&[]);
+        if self.pitch.is_some() || values.len() < RUN * S::u8s::LEN {
+            for (vector, bytes) in vectors.iter_mut().zip(values.chunks(step)) {
+                *vector = load(simd, bytes).bitcast();
+            }
+        } else {
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                *vector = load(simd, &values[index * S::u8s::LEN..]).bitcast();
             }
         }
-        if self.pitch.is_none() {
-            // Each round moves the lowest bit of a value's place to the top.
-            for _ in 0..RUN.ilog2() {
-                let before = vectors;
-                for pair in 0..RUN / 2 {
-                    (vectors[pair], vectors[pair + RUN / 2]) =
-                        before[2 * pair].deinterleave(before[2 * pair + 1]);
-                }
-            }
+        if self.pitch.is_some() {
+            return vectors;
         }
-        vectors
+        let vectors = unshuffle::<S, RUN>(unshuffle::<S, RUN>(vectors));
+        let vectors = unshuffle::<S, RUN>(unshuffle::<S, RUN>(vectors));
+        if RUN == 32 { unshuffle::<S, RUN>(vectors) } else { vectors }
     }
 
     /// The reciprocal can move a tie to the other neighbour, which is as far away. The error itself
     /// is taken as dequantising would, so scales that give the same values tie exactly.
     #[inline(always)]
-    fn squared_error<S: Simd, const RUN: usize>(
+    fn squared_error<S: Simd, const RUN: usize, const POWERS: bool>(
         &self,
         simd: S,
         magnitudes: &[S::f32s; RUN],
         scale: S::f32s,
     ) -> S::f32s {
-        let reciprocal = S::f32s::splat(simd, 1.0) / scale;
+        let one = S::f32s::splat(simd, 1.0);
+        let (reciprocal, unit) = if POWERS { (one, scale) } else { (one / scale, one) };
+        let largest = (unit * self.largest).to_bits();
         let mut sums = [S::f32s::splat(simd, 0.0); 4];
         for magnitudes in magnitudes.as_chunks::<4>().0 {
             for (sum, &magnitude) in sums.iter_mut().zip(magnitudes) {
-                let element =
-                    self.grid.nearest_value::<S>((magnitude * reciprocal).min(self.largest));
-                let error = magnitude - element * scale;
+                // A power of two can scale the grid in place of the values.
+                let scaled = if POWERS { magnitude } else { magnitude * reciprocal };
+                let nearest = self
+                    .grid
+                    .nearest_value::<S>(S::f32s::from_bits(scaled.to_bits().min(largest)), unit);
+                let error = magnitude - if POWERS { nearest } else { nearest * scale };
                 *sum += error * error;
             }
         }
         (sums[0] + sums[1]) + (sums[2] + sums[3])
     }
+}
+
+/// Moves the lowest bit of each value's place to the top.
+#[inline(always)]
+fn unshuffle<S: Simd, const RUN: usize>(before: [S::f32s; RUN]) -> [S::f32s; RUN] {
+    let mut after = before;
+    for pair in 0..RUN / 2 {
+        (after[pair], after[pair + RUN / 2]) = before[2 * pair].deinterleave(before[2 * pair + 1]);
+    }
+    after
 }
