@@ -69,7 +69,9 @@ impl Decoder {
         require_packed(out.len(), self.stored_bits, codes.len())?;
         let scale = F8E8M0Fnu::from_bits(self.scale).to_f32();
         let scales = self.is_scaled().then_some(Scales::Uniform(scale));
-        match DecodeKernel::new(self.format, self.stored_bits).run(codes, scales, out) {
+        match DecodeKernel::with(self.format, self.stored_bits, |kernel| {
+            kernel.run(codes, scales, out)
+        }) {
             true => Ok(()),
             false => require_codes(codes, self.format.bits()),
         }

@@ -203,6 +203,15 @@ impl FloatFormat {
         if code & self.sign_bit() != 0 { -magnitude } else { magnitude }
     }
 
+    /// Whether `other` differs in no more than its name.
+    #[inline]
+    pub(crate) fn has_codes_of(self, other: Self) -> bool {
+        let row = |of: Self| {
+            [of.family as u8, of.exponent_bits, of.mantissa_bits, of.bias as u8, of.specials as u8]
+        };
+        row(self) == row(other)
+    }
+
     #[inline]
     pub(crate) const fn code_mask(self) -> u8 {
         u8::MAX >> (8 - self.bits())

@@ -44,12 +44,14 @@ pub(crate) fn to_f32(values: Floats<'_>, exponent: i32, out: &mut [u8]) {
     let (bytes, source) = (values.bytes(), values.float_type());
     match source {
         FloatType::F32 => out.copy_from_slice(bytes),
-        FloatType::F64 => dispatch!(level(), _ => match exponent {
-            0 => map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes()),
-            _ => map(bytes, out, |value| {
-                narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
-            }),
-        }),
+        FloatType::F64 => dispatch!(level(), simd => match exponent {
+                    // Only AVX-512 has the 64-bit minimum and maximum that make the check cheap.
+        0 if is_widest(simd) && narrow_ordinary(bytes, out) => {}
+        0 => map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes()),
+                    _ => map(bytes, out, |value| {
+                        narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
+                    }),
+                }),
         _ => in_batches(values.len(), (bytes, 16), (out, 32), |bytes, out, _| {
             dispatch!(level(), simd => match source {
                 FloatType::F16 => widen::<_, true>(simd, bytes, out),
@@ -73,6 +75,26 @@ fn from_f32(bytes: &[u8], out: FloatsMut<'_>) {
             })
         }),
     }
+}
+
+#[inline(always)]
+fn is_widest<S: Simd>(_: S) -> bool {
+    S::u8s::LEN == 64
+}
+
+/// [`narrow_to_odd`] for values that are zero or in the normal range of f32, where the bits to be
+/// cut are always the same. Returns whether all were.
+#[inline(always)]
+fn narrow_ordinary(bytes: &[u8], out: &mut [u8]) -> bool {
+    const CUT: u64 = (1 << 29) - 1;
+    let (mut least, mut most) = (u64::MAX, 0);
+    for (value, out) in bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
+        let bits = u64::from_le_bytes(*value);
+        *out = (f64::from_bits((bits | ((bits & CUT) + CUT)) & !CUT) as f32).to_le_bytes();
+        (least, most) = (least.min((bits << 1).wrapping_sub(1)), most.max(bits << 1));
+    }
+    least >= f64::from(f32::MIN_POSITIVE).to_bits() << 1
+        && most <= f64::from(f32::MAX).to_bits() << 1
 }
 
 /// A loop that the compiler vectorises by itself.

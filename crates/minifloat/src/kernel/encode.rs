@@ -15,7 +15,7 @@ use super::lanes::{
     ByteTable, EXPONENT, MAGNITUDE, Upcoming, four, load_group, low_bytes, sign_bytes,
 };
 use super::pack::store_codes;
-use super::position::{Grid, power_of_two_position, tapered_position};
+use super::position::{Grid, power_of_two_position, tapered_position, tapered_ranks_away};
 use super::{Scales, level};
 use crate::format::{Family, TAPERED_CODES};
 use crate::rounding::FRACTION_BITS;
@@ -214,7 +214,13 @@ impl EncodeKernel {
                 Method::Random => load_group(simd, bytemuck::cast_slice(&input.random[start..])),
                 _ => sizes,
             };
-            let mut ranks = four!(k => self.rank(simd, values[k], scaled[k], random[k]));
+            let mut ranks = if (self.family, self.method) == (Family::Tapered, Method::Half) {
+                let [a, b] = tapered_ranks_away(simd, [scaled[0], scaled[1]], self.ceilings[0]);
+                let [c, d] = tapered_ranks_away(simd, [scaled[2], scaled[3]], self.ceilings[0]);
+                [a, b, c, d]
+            } else {
+                four!(k => self.rank(simd, values[k], scaled[k], random[k]))
+            };
             let largest = sizes[0].max(sizes[1]).max(sizes[2].max(sizes[3]));
             if !input.finite && largest.cast_signed().simd_gt(EXPONENT as i32 - 1).any_true() {
                 any_nan |= largest.simd_gt(EXPONENT).any_true();
@@ -242,7 +248,7 @@ impl EncodeKernel {
             _ if method == Method::Processor => return grid.nearest_rank(simd, magnitude),
             Family::Binary | Family::Integer => grid.position(simd, magnitude),
             Family::PowerOfTwo => power_of_two_position::<S>(magnitude),
-            Family::Tapered => tapered_position::<S>(magnitude),
+            Family::Tapered => tapered_position(simd, magnitude),
         };
         let sum = match method {
             Method::Random => position + (random >> (32 - FRACTION_BITS)),

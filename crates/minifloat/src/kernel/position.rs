@@ -5,7 +5,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::lanes::EXPONENT;
+use super::lanes::{EXPONENT, four};
 use crate::FloatFormat;
 use crate::rounding::FRACTION_BITS;
 
@@ -95,18 +95,45 @@ pub(crate) fn power_of_two_position<S: Simd>(magnitude: S::u32s) -> S::u32s {
     (bits + bits.min(1 << 23) - (1 << 23)) << 1
 }
 
-/// Within a binade an f32's bits grow evenly, and so does HiFloat8's rank: by 1, 2, 4 or 8, the
-/// more the nearer to 1. So the position is a weighted sum of the bits clamped to nested ranges.
+/// How far HiFloat8's position lies above that of its least value.
+///
+/// Within a binade an f32's bits grow evenly, and so does the rank: by 1, 2, 4 or 8, the more the
+/// nearer to 1. So this is a weighted sum of the bits clamped to nested ranges. It works on the
+/// top halves of the bits too; `power` gives a power of two in the same form.
 #[inline(always)]
-pub(crate) fn tapered_position<S: Simd>(magnitude: S::u32s) -> S::u32s {
-    const STARTS: [u32; 4] = [power_bits(-22), power_bits(-15), power_bits(-7), power_bits(-3)];
-    const AT_ZERO: u32 =
-        STARTS[3].wrapping_mul(4).wrapping_add(2 * STARTS[2] + STARTS[1] + STARTS[0]);
-    let inner = magnitude.max(STARTS[3]).min(power_bits(4));
-    let middle = magnitude.max(STARTS[2]).min(power_bits(8));
-    let outer = magnitude.max(STARTS[1]) + magnitude.max(STARTS[0]);
-    let above_least = ((((inner << 1) + middle) << 1) + outer - AT_ZERO) << 1;
-    let below_least = S::f32s::from_bits(magnitude.min(STARTS[0]))
+fn above_least<S: Simd, V: SimdInt<S>>(
+    simd: S,
+    magnitude: V,
+    power: impl Fn(i32) -> V::Element,
+) -> V {
+    let starts = [power(-22), power(-15), power(-7), power(-3)];
+    let starts = four!(k => V::splat(simd, starts[k]));
+    let inner = magnitude.max(starts[3]).min(power(4));
+    let middle = magnitude.max(starts[2]).min(power(8));
+    let outer = magnitude.max(starts[1]) + magnitude.max(starts[0]);
+    let at_zero = (((starts[3] << 1_u32) + starts[2]) << 1_u32) + starts[1] + starts[0];
+    ((((inner << 1_u32) + middle) << 1_u32) + outer - at_zero) << 1_u32
+}
+
+#[inline(always)]
+pub(crate) fn tapered_position<S: Simd>(simd: S, magnitude: S::u32s) -> S::u32s {
+    let below_least = S::f32s::from_bits(magnitude.min(power_bits(-22)))
         * f32::from_bits(power_bits(22 + FRACTION_BITS as i32));
-    above_least + below_least.to_int::<S::i32s>().cast_unsigned()
+    above_least(simd, magnitude, power_bits) + below_least.to_int::<S::i32s>().cast_unsigned()
+}
+
+/// The nearest ranks, ties away, in the low bytes of the lanes. Those ties need only the top halves
+/// of the bits, so two vectors share one.
+#[inline(always)]
+pub(crate) fn tapered_ranks_away<S: Simd>(
+    simd: S,
+    [first, second]: [S::u32s; 2],
+    ceiling: u32,
+) -> [S::u32s; 2] {
+    let halves: S::u16s = ((first >> 16) | (second & 0xFFFF_0000)).bitcast();
+    let halves = halves.min((ceiling >> 16) as u16);
+    let power = |exponent| (power_bits(exponent) >> 16) as u16;
+    let sum = above_least(simd, halves, power) + 0x180;
+    let ranks = halves.simd_lt(power(-23)).select(S::u16s::splat(simd, 0), sum);
+    [ranks.bitcast::<S::u32s>() >> 8, ranks.bitcast::<S::u32s>() >> 24]
 }

@@ -26,7 +26,7 @@ pub(crate) struct Dequantize {
 struct Worker<'a> {
     scaler: Scaler,
     partition: Partition,
-    decoder: DecodeKernel,
+    decoder: DecodeKernel<'a>,
     data: &'a [u8],
     scales: &'a [u8],
     target: FloatType,
@@ -59,25 +59,31 @@ impl Dequantize {
         } else if values == 0 {
             return;
         }
-        let worker = Worker {
-            scaler: self.scaler,
-            partition: Partition::new(self.geometry),
-            decoder: DecodeKernel::new(self.scaler.element, bits),
-            data,
-            scales,
-            target: out.float_type(),
-        };
-        let (partition, mut out) = (&worker.partition, out.into_bytes());
-        let jobs = partition.jobs().map(|job| {
-            let count = partition.values(&job.rows, &job.columns).len();
-            (take(&mut out, count * worker.target.size()), job)
+        DecodeKernel::with(self.scaler.element, bits, |decoder| {
+            let worker = Worker {
+                scaler: self.scaler,
+                partition: Partition::for_one_pass(self.geometry),
+                decoder,
+                data,
+                scales,
+                target: out.float_type(),
+            };
+            let (partition, mut out) = (&worker.partition, out.into_bytes());
+            let jobs = partition.jobs().map(|job| {
+                let count = partition.values(&job.rows, &job.columns).len();
+                (take(&mut out, count * worker.target.size()), job)
+            });
+            let work = |(out, job)| {
+                SCRATCH.with_borrow_mut(|scratch| worker.job(&job, out, scratch));
+                Ok::<_, Infallible>(())
+            };
+            let Ok(()) = parallel::fold(
+                self.threads && parallel::worthwhile(values),
+                jobs,
+                work,
+                |(), ()| (),
+            );
         });
-        let work = |(out, job)| {
-            SCRATCH.with_borrow_mut(|scratch| worker.job(&job, out, scratch));
-            Ok::<_, Infallible>(())
-        };
-        let Ok(()) =
-            parallel::fold(self.threads && parallel::worthwhile(values), jobs, work, |(), ()| ());
     }
 }
 

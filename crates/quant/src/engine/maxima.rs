@@ -41,7 +41,9 @@ fn fold(partition: &Partition, panel: &Panel, granules: &[[u8; 4]], maxima: &mut
     for (row, granules) in granules.chunks(panel.stride / partition.grain).enumerate() {
         let maxima = &mut maxima[row * panel.scales_per_row..];
         if partition.geometry.block_columns == 1 {
-            for (maximum, bits) in maxima.iter_mut().zip(&granules[..panel.columns.len()]) {
+            for (maximum, bits) in
+                maxima[panel.offset_in_cell..].iter_mut().zip(&granules[..panel.columns.len()])
+            {
                 *maximum = (u32::from_le_bytes(*bits) & MAGNITUDE).max(*maximum);
             }
             continue;

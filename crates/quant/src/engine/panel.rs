@@ -100,6 +100,11 @@ impl Panel {
             return Scales::Uniform(*only);
         } else if partition.granules_are_blocks() {
             return Scales::new(scales, partition.grain);
+        } else if partition.geometry.block_columns == 1
+            && self.rows.len() == 1
+            && self.is_contiguous()
+        {
+            return Scales::Each(&scales[self.offset_in_cell..]);
         }
         let granules = self.stride / partition.grain;
         let spread = spread.get(granules * self.rows.len());
@@ -109,7 +114,7 @@ impl Panel {
         for (row, spread) in distinct.chunks_mut(granules).enumerate() {
             let scales = &scales[row * self.scales_per_row..];
             if partition.geometry.block_columns == 1 {
-                spread[..used].copy_from_slice(&scales[..used]);
+                spread[..used].copy_from_slice(&scales[self.offset_in_cell..][..used]);
             } else {
                 self.blocks(partition).for_each(|(block, range)| spread[range].fill(scales[block]));
             }

@@ -38,8 +38,21 @@ pub(super) struct Partition {
 }
 
 impl Partition {
+    /// Cells that stay in cache from the pass that finds their maxima to the one that encodes them.
     /// The tensor must not be empty.
-    pub(super) fn new(geometry: Geometry) -> Self {
+    pub(super) fn for_two_passes(geometry: Geometry) -> Self {
+        match (geometry.block_rows, geometry.block_columns) {
+            (2.., 1) => Self::new(geometry, COLUMN_STRIP, 32 * COLUMN_STRIP),
+            _ => Self::new(geometry, PANEL, PANEL),
+        }
+    }
+
+    /// Cells so wide that memory is written in order. The tensor must not be empty.
+    pub(super) fn for_one_pass(geometry: Geometry) -> Self {
+        Self::new(geometry, 8 * PANEL, if geometry.block_rows == 1 { 8 * PANEL } else { PANEL })
+    }
+
+    fn new(geometry: Geometry, cell_width: usize, panel_values: usize) -> Self {
         let Geometry { rows, columns, block_rows, block_columns, .. } = geometry;
         let grain = match block_columns {
             1 => 1,
@@ -50,10 +63,7 @@ impl Partition {
         // Cells start on a block and on a byte.
         let unit =
             block_columns.saturating_mul(if block_columns.is_multiple_of(8) { 1 } else { 8 });
-        let (cell_columns, panel_values) = match (block_rows, block_columns) {
-            (2.., 1) => (COLUMN_STRIP, 32 * COLUMN_STRIP),
-            _ => (unit * (PANEL / unit).max(1), PANEL),
-        };
+        let cell_columns = unit * (cell_width / unit).max(1);
         let stacks_rows = block_rows == 1 && columns <= cell_columns;
         let stride = columns.next_multiple_of(grain.max(16));
         Self {

@@ -41,8 +41,7 @@ struct Worker<'a> {
     partition: Partition,
     values: Floats<'a>,
     encoder: EncodeKernel,
-    /// Set if the error is measured.
-    decoder: Option<DecodeKernel>,
+    decoder: DecodeKernel<'a>,
     /// The stored scale, if all blocks have the same.
     shared: Option<&'a [u8]>,
 }
@@ -114,30 +113,32 @@ impl Quantize {
             if scale_size == 0 { (Some(&*scales), &mut [][..]) } else { (None, scales) };
 
         let element = self.scaler.element;
-        let worker = Worker {
-            task: self,
-            partition: Partition::new(self.geometry),
-            values,
-            encoder: EncodeKernel::new(element, self.rounding, Overflow::Saturate, bits),
-            decoder: self.measure.then(|| DecodeKernel::new(element, bits)),
-            shared,
-        };
-        let (partition, mut data) = (&worker.partition, data);
-        let jobs = partition.jobs().map(|job| {
-            let data = take(&mut data, partition.bytes(&job.rows, &job.columns).len());
-            (data, take(&mut scales, partition.scale_bytes(&job).len()), job)
-        });
-        parallel::fold(
-            self.threads && parallel::worthwhile(values.len()),
-            jobs,
-            |(data, scales, job)| {
-                SCRATCH.with_borrow_mut(|scratch| worker.job(&job, data, scales, scratch))
-            },
-            |mut total, figures| {
-                total.merge(figures);
-                total
-            },
-        )
+        DecodeKernel::with(element, bits, |decoder| {
+            let worker = Worker {
+                task: self,
+                partition: Partition::for_two_passes(self.geometry),
+                values,
+                encoder: EncodeKernel::new(element, self.rounding, Overflow::Saturate, bits),
+                decoder,
+                shared,
+            };
+            let (partition, mut data) = (&worker.partition, data);
+            let jobs = partition.jobs().map(|job| {
+                let data = take(&mut data, partition.bytes(&job.rows, &job.columns).len());
+                (data, take(&mut scales, partition.scale_bytes(&job).len()), job)
+            });
+            parallel::fold(
+                self.threads && parallel::worthwhile(values.len()),
+                jobs,
+                |(data, scales, job)| {
+                    SCRATCH.with_borrow_mut(|scratch| worker.job(&job, data, scales, scratch))
+                },
+                |mut total, figures| {
+                    total.merge(figures);
+                    total
+                },
+            )
+        })
     }
 }
 
@@ -278,11 +279,11 @@ impl Worker<'_> {
             codes
         };
 
-        if let Some(decoder) = &self.decoder {
+        if self.task.measure {
             let originals = values;
             let multipliers = panel.spread(partition, scales.multipliers, &mut scratch.spread);
             let decoded = scratch.decoded.get(panel.len());
-            decoder.run(codes, Some(multipliers), decoded.into());
+            self.decoder.run(codes, Some(multipliers), decoded.into());
             let largest_element = self.task.scaler.element.largest();
             let normaliser = normaliser(scales.largest_bits);
             let comparison =

@@ -91,13 +91,9 @@ impl Scaler {
     /// The f32 that each stored scale multiplies its elements by.
     pub(super) fn multipliers(&self, stored: &[u8], out: &mut [f32]) {
         match self.scale_type {
-            ScaleType::E8M0 => {
-                const KERNEL: &DecodeKernel = &DecodeKernel::computed(FloatFormat::E8M0, 8);
-                KERNEL.run(stored, None, out.into());
-            }
+            ScaleType::E8M0 => decode(FloatFormat::E8M0, stored, out),
             ScaleType::E4M3 => {
-                const KERNEL: &DecodeKernel = &DecodeKernel::computed(FloatFormat::E4M3FN, 8);
-                KERNEL.run(stored, None, out.into());
+                decode(FloatFormat::E4M3FN, stored, out);
                 dispatch!(level(), _ => match self.tensor_scale {
                     TensorScale::Multiplier(by) => for scale in out { *scale *= by },
                     TensorScale::Divisor(by) => for scale in out { *scale /= by },
@@ -120,6 +116,11 @@ impl Scaler {
         let steps: &[i8] = if self.element.exponent_bits() >= 4 { &[0, 1] } else { &[0, -1, 1] };
         (steps, 0..=(254 - self.element.largest_exponent().max(0)) as u8)
     }
+}
+
+#[inline]
+fn decode(format: FloatFormat, stored: &[u8], out: &mut [f32]) {
+    DecodeKernel::with(format, 8, |kernel| kernel.run(stored, None, out.into()));
 }
 
 /// `maximum / divisor × factor` within `limits`, and 1 for a block of zeros.
