@@ -19,6 +19,8 @@ use crate::stream::{BLOCK_LIMIT, Cut, Piece, Scratch, Stream, non_finite, unit_f
 /// Source bytes per thread in a batch. A scale for a whole tensor takes a first reading, and the
 /// second then finds the batch in cache.
 const BATCH: usize = 4 << 20;
+/// Jobs in a batch, which bounds its bookkeeping when they are tiny.
+const MOST_JOBS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Job<'a> {
@@ -108,7 +110,7 @@ pub(crate) fn encode(
     for (at, &(group, job_bytes, index)) in order.iter().enumerate() {
         batch.push(Active::new(&jobs[index], index, group)?);
         bytes += job_bytes;
-        let full = bytes >= BATCH * rayon::current_num_threads();
+        let full = bytes >= BATCH * rayon::current_num_threads() || batch.len() >= MOST_JOBS;
         if order.get(at + 1).is_none_or(|next| full && next.0 != group) {
             find_largest(model, &mut batch, stream)?;
             for (active, figures) in batch.iter().zip(quantize_batch(model, &batch, stream)?) {

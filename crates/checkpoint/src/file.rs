@@ -4,7 +4,7 @@
 //! counts against the process's memory.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{BufWriter, ErrorKind, Read, Write};
 use std::ops::Range;
 #[cfg(unix)]
 use std::os::unix::fs::FileExt;
@@ -71,6 +71,11 @@ impl OpenFile {
             return Err(Error::SourceChanged(self.path.clone()));
         }
         Ok(())
+    }
+
+    /// Writes a new file from its start.
+    pub(crate) fn writer(&self) -> impl Write {
+        BufWriter::with_capacity(64 << 10, &self.file)
     }
 
     pub(crate) fn sync(&self) -> Result<()> {

@@ -109,15 +109,16 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
 
     let has_unit_scale =
         |matrix: &Matrix<'_>| matrix.unit_tensor_scale && scheme.has_tensor_scale();
-    let mut report = QuantizeReport {
+    let output_bytes = plan.file_bytes();
+    let report = || QuantizeReport {
         dry_run,
         source_bytes: model.file_bytes(),
-        result: SchemeReport::planned(scheme, rule, &selection, plan.file_bytes(), payload),
+        result: SchemeReport::planned(scheme, rule, &selection, output_bytes, payload),
         unit_scale_experts: selection.chosen.iter().filter(|m| has_unit_scale(m)).count(),
         left_out: other_files.left_out_names(),
     };
     if dry_run {
-        return Ok(report);
+        return Ok(report());
     }
 
     let stream = Stream::start(&options.monitor, model.tensor_bytes() + other_files.bytes)?;
@@ -158,6 +159,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     encoded.and(copied)?;
     drop(jobs);
     output.commit(config, &other_files.copied, &stream)?;
+    let mut report = report();
     report.result.set_losses(&figures);
     Ok(report)
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::{self, Write};
 
 use safetensors::tensor::TensorInfo;
 use serde::de::{self, Deserialize, Deserializer, MapAccess};
@@ -40,16 +41,6 @@ impl Header {
         header.tensors.sort_by_key(|(_, info)| info.data_offsets);
         header.validate(file.len - 8 - length).map_err(invalid)?;
         Ok((header, 8 + length))
-    }
-
-    /// The length and the JSON, padded so that the data is aligned.
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = vec![0; 8];
-        serde_json::to_writer(&mut bytes, self).expect("keys are strings and a Vec takes all");
-        bytes.resize(bytes.len().next_multiple_of(8), b' ');
-        let length = bytes.len() as u64 - 8;
-        bytes[..8].copy_from_slice(&length.to_le_bytes());
-        bytes
     }
 
     fn validate(&self, data_len: u64) -> Result<(), String> {
@@ -114,14 +105,57 @@ pub(super) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
     SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)).map(|&(_, kind)| kind)
 }
 
-impl Serialize for Header {
+/// A header to write. Its text is never held in memory, since it can outweigh all else.
+#[derive(Debug)]
+pub(crate) struct NewHeader<'a, I> {
+    pub(crate) metadata: &'a Metadata,
+    pub(crate) tensors: I,
+}
+
+impl<'a, I: Iterator<Item = (&'a str, &'a TensorInfo)> + Clone> NewHeader<'a, I> {
+    /// The length of the JSON, without padding.
+    pub(crate) fn json_len(&self) -> u64 {
+        let mut counter = Counter(0);
+        serde_json::to_writer(&mut counter, self)
+            .expect("keys are strings and counting cannot fail");
+        counter.0
+    }
+
+    pub(crate) fn write(&self, json_len: u64, mut out: impl Write) -> io::Result<()> {
+        let padded = data_start(json_len) - 8;
+        out.write_all(&padded.to_le_bytes())?;
+        serde_json::to_writer(&mut out, self)?;
+        out.write_all(&[b' '; 8][..(padded - json_len) as usize])?;
+        out.flush()
+    }
+}
+
+/// The JSON is padded with spaces so that the data is aligned.
+pub(crate) fn data_start(json_len: u64) -> u64 {
+    8 + json_len.next_multiple_of(8)
+}
+
+impl<'a, I: Iterator<Item = (&'a str, &'a TensorInfo)> + Clone> Serialize for NewHeader<'a, I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         if !self.metadata.is_empty() {
-            map.serialize_entry(METADATA_KEY, &self.metadata)?;
+            map.serialize_entry(METADATA_KEY, self.metadata)?;
         }
-        self.tensors.iter().try_for_each(|(name, info)| map.serialize_entry(name, info))?;
+        self.tensors.clone().try_for_each(|(name, info)| map.serialize_entry(name, info))?;
         map.end()
+    }
+}
+
+struct Counter(u64);
+
+impl Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

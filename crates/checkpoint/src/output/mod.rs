@@ -37,16 +37,17 @@ impl<'a> Output<'a> {
         destination: &'a Destination,
     ) -> Result<Self> {
         let staging = Staging::new(destination)?;
-        let (shards, folders) = Default::default();
-        let mut output = Self { shards, places: plan.places, folders, staging, model, destination };
-        for shard in plan.shards {
+        let (shards, places, folders) = Default::default();
+        let mut output = Self { shards, places, folders, staging, model, destination };
+        for shard in &plan.shards {
             let file = output.create_file(shard.name.as_ref(), shard.len)?;
-            file.at(0).write(&shard.header)?;
+            plan.write_header(shard, file.writer()).cannot("write", &file.path)?;
             output.shards.push(file);
         }
         if let Some((name, bytes)) = plan.index {
             output.write_file(&name, &bytes)?;
         }
+        output.places = plan.places;
         Ok(output)
     }
 
