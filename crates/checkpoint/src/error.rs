@@ -120,16 +120,16 @@ pub enum Error {
         /// The type asked for.
         dtype: FloatType,
     },
-    /// A routed expert's weights are too small for NVFP4's block scales alone.
+    /// The weights of a layer's routed experts are too small for NVFP4's block scales alone.
     #[error(
         "transformers loads NVFP4 experts right only under a tensor scale of 1, which leaves \
-         `{tensor}` an SQNR of {sqnr_db:.1} dB; choose mxfp4, or pass --include '*.experts.*' if \
+         `{module}` an SQNR of {sqnr_db:.1} dB; choose mxfp4, or pass --include '*.experts.*' if \
          your loader applies the tensor scales of experts"
     )]
-    ExpertOutOfRange {
-        /// The tensor.
-        tensor: String,
-        /// Its signal-to-noise ratio.
+    ExpertsOutOfRange {
+        /// The module that holds them.
+        module: String,
+        /// Their signal-to-noise ratio.
         sqnr_db: f64,
     },
     /// The quantiser refused a tensor.

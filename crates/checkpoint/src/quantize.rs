@@ -1,5 +1,6 @@
 //! Quantising a model.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use serde::Serialize;
@@ -13,13 +14,13 @@ use crate::error::{Error, Result};
 use crate::model::folder::OtherFiles;
 use crate::model::{Model, Tensor, byte_len};
 use crate::monitor::Monitor;
-use crate::names::split_leaf;
+use crate::names::{experts_of, split_leaf};
 use crate::output::{Destination, Output, OutputId, Plan, Planner};
 use crate::report::SchemeReport;
 use crate::selection::{Matrix, Selection, Selector};
 use crate::stream::{Stream, Transfer};
 
-/// The least SQNR that is accepted of an NVFP4 expert under a tensor scale of 1. MXFP4 gives
+/// The least SQNR that is accepted of a layer's NVFP4 experts under a tensor scale of 1. MXFP4 gives
 /// about 18 dB on trained weights, and NVFP4 about 21 dB.
 const LEAST_EXPERT_SQNR_DB: f64 = 15.0;
 
@@ -105,63 +106,79 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     }
     let other_files = OtherFiles::of(&model)?;
     let destination = Destination::new(destination, options.force, &model, &other_files)?;
-    let Layout { plan, places, copies, payload } = Layout::new(&model, scheme, &selection)?;
-
-    let has_unit_scale =
-        |matrix: &Matrix<'_>| matrix.unit_tensor_scale && scheme.has_tensor_scale();
+    let Layout { plan, places, payload } = Layout::new(&model, scheme, &selection)?;
     let output_bytes = plan.file_bytes();
-    let report = || QuantizeReport {
-        dry_run,
-        source_bytes: model.file_bytes(),
-        result: SchemeReport::planned(scheme, rule, &selection, output_bytes, payload),
-        unit_scale_experts: selection.chosen.iter().filter(|m| has_unit_scale(m)).count(),
-        left_out: other_files.left_out_names(),
-    };
-    if dry_run {
-        return Ok(report());
+
+    let mut figures = Vec::new();
+    if !dry_run {
+        let stream = Stream::start(&options.monitor, model.tensor_bytes() + other_files.bytes)?;
+        let output = Output::create(&model, plan, &destination)?;
+        let jobs = selection.chosen.iter().zip(&places.chosen).map(|(matrix, &ids)| {
+            let (scheme, sink) = (stored_scheme(&model, scheme, matrix), Some(sink(&output, ids)));
+            Job { matrix, targets: vec![Target { scheme, rule, sink }] }
+        });
+        let transfers =
+            selection.copied.iter().zip(&places.copied).flat_map(|(&(tensor, _), &id)| {
+                // Buffers, such as masks, may hold infinities on purpose.
+                let is_weight = matches!(split_leaf(&tensor.name).1, "weight" | "bias");
+                let must_be_finite = is_weight && !selector.skip.matches(&tensor.name);
+                Transfer::tensor(&model, tensor, Some(output.data(id)))
+                    .finite(must_be_finite)
+                    .pieces()
+            });
+        // Writes to one file take turns, so a copy leaves the other threads time to quantise.
+        let (encoded, copied) = rayon::join(
+            || encode_all(&model, &jobs.collect::<Vec<_>>(), &stream),
+            || stream.run(transfers, Transfer::run, |_, _, ()| ()),
+        );
+        figures = encoded?;
+        copied?;
+        output.commit(config, &other_files.copied, &stream)?;
     }
 
-    let stream = Stream::start(&options.monitor, model.tensor_bytes() + other_files.bytes)?;
-    let output = Output::create(&model, plan, &destination)?;
-    let jobs =
-        selection.chosen.iter().zip(places).map(|(matrix, (codes, scales, tensor_scale))| {
-            let sink = Some(Sink {
-                codes: output.data(codes),
-                scales: output.data(scales),
-                tensor_scale: tensor_scale.map(|id| output.data(id)),
-            });
-            Job {
-                matrix,
-                targets: vec![Target { scheme: stored_scheme(&model, scheme, matrix), rule, sink }],
-            }
-        });
-    let jobs: Vec<_> = jobs.collect();
-    let transfers = selection.copied.iter().zip(copies).flat_map(|(&(tensor, _), id)| {
-        // Buffers, such as masks, may hold infinities on purpose.
-        let is_weight = matches!(split_leaf(&tensor.name).1, "weight" | "bias");
-        let must_be_finite = is_weight && !selector.skip.matches(&tensor.name);
-        Transfer::tensor(&model, tensor, Some(output.data(id))).finite(must_be_finite).pieces()
-    });
+    let mut result = SchemeReport::planned(scheme, rule, &selection, output_bytes, payload);
+    result.set_losses(&figures);
+    let unit_scaled = selection.chosen.iter().filter(|matrix| has_unit_scale(matrix, scheme));
+    Ok(QuantizeReport {
+        dry_run,
+        source_bytes: model.file_bytes(),
+        result,
+        unit_scale_experts: unit_scaled.count(),
+        left_out: other_files.left_out_names(),
+    })
+}
+
+fn sink<'a>(output: &'a Output<'_>, (codes, scales, tensor_scale): MatrixIds) -> Sink<'a> {
+    let tensor_scale = tensor_scale.map(|id| output.data(id));
+    Sink { codes: output.data(codes), scales: output.data(scales), tensor_scale }
+}
+
+fn has_unit_scale(matrix: &Matrix<'_>, scheme: Scheme) -> bool {
+    matrix.unit_tensor_scale && scheme.has_tensor_scale()
+}
+
+/// The error of each job. It stops at a layer whose experts a tensor scale of 1 serves badly. They
+/// are judged together, since trained models have dead experts, whose tiny weights do not matter.
+fn encode_all(model: &Model, jobs: &[Job<'_>], stream: &Stream<'_>) -> Result<Vec<ErrorFigures>> {
+    fn experts<'a>(job: &Job<'a>) -> Option<&'a str> {
+        experts_of(&job.matrix.name).filter(|_| has_unit_scale(job.matrix, job.targets[0].scheme))
+    }
+    // For each layer, how many of its experts' matrices remain, and the error of the others.
+    let mut layers = HashMap::<_, (usize, ErrorFigures)>::new();
+    jobs.iter().filter_map(experts).for_each(|module| layers.entry(module).or_default().0 += 1);
     let mut figures = vec![ErrorFigures::default(); jobs.len()];
-    let done = |index: usize, found: &[ErrorFigures]| {
-        let (matrix, sqnr_db) = (jobs[index].matrix, found[0].sqnr_db());
-        if has_unit_scale(matrix) && sqnr_db < LEAST_EXPERT_SQNR_DB {
-            return Err(Error::ExpertOutOfRange { tensor: matrix.name.clone(), sqnr_db });
-        }
+    encode(model, jobs, stream, |index, found| {
         figures[index] = found[0];
+        let Some(module) = experts(&jobs[index]) else { return Ok(()) };
+        let (remaining, sum) = layers.entry(module).or_default();
+        *remaining -= 1;
+        sum.merge(found[0]);
+        if *remaining == 0 && sum.sqnr_db() < LEAST_EXPERT_SQNR_DB {
+            return Err(Error::ExpertsOutOfRange { module: module.into(), sqnr_db: sum.sqnr_db() });
+        }
         Ok(())
-    };
-    // Writes to one file take turns, so a copy leaves the other threads time to quantise.
-    let (encoded, copied) = rayon::join(
-        || encode(&model, &jobs, &stream, done),
-        || stream.run(transfers, Transfer::run, |_, _, ()| ()),
-    );
-    encoded.and(copied)?;
-    drop(jobs);
-    output.commit(config, &other_files.copied, &stream)?;
-    let mut report = report();
-    report.result.set_losses(&figures);
-    Ok(report)
+    })?;
+    Ok(figures)
 }
 
 /// Opens a model that is not quantised.
@@ -192,12 +209,19 @@ pub(crate) fn stored_scheme(model: &Model, scheme: Scheme, matrix: &Matrix<'_>) 
 #[derive(Debug)]
 pub(crate) struct Layout {
     pub(crate) plan: Plan,
-    /// The codes, scales and tensor scale of each chosen matrix.
-    places: Vec<(OutputId, OutputId, Option<OutputId>)>,
-    copies: Vec<OutputId>,
+    places: Places,
     /// The bytes of all codes and scales.
     pub(crate) payload: u64,
 }
+
+#[derive(Debug)]
+struct Places {
+    chosen: Vec<MatrixIds>,
+    copied: Vec<OutputId>,
+}
+
+/// The codes, scales and tensor scale of a matrix.
+type MatrixIds = (OutputId, OutputId, Option<OutputId>);
 
 impl Layout {
     pub(crate) fn new(model: &Model, scheme: Scheme, selection: &Selection<'_>) -> Result<Self> {
@@ -206,19 +230,19 @@ impl Layout {
             payload += byte_len(dtype, &shape);
             planner.add(from, name, dtype, shape)
         };
-        let places = selection.chosen.iter().map(|matrix| {
+        let chosen = selection.chosen.iter().map(|matrix| {
             let Storage { codes, scales, tensor_scale } =
                 Storage::new(&matrix.name, &matrix.shape, stored_scheme(model, scheme, matrix));
             let mut add = |entry| add(matrix.tensor, entry);
             (add(codes), add(scales), tensor_scale.map(add))
         });
-        let places = places.collect();
-        let copies = selection.copied.iter().map(|(tensor, _)| planner.add_copy(tensor)).collect();
+        let chosen = chosen.collect();
+        let copied = selection.copied.iter().map(|(tensor, _)| planner.add_copy(tensor)).collect();
         let plan = planner.finish(model, |metadata| {
             if model.config.is_none() {
                 native::write(metadata, scheme, &selection.chosen);
             }
         })?;
-        Ok(Self { plan, places, copies, payload })
+        Ok(Self { plan, places: Places { chosen, copied }, payload })
     }
 }

@@ -11,8 +11,9 @@ use super::declared::{Declared, Unsupported, field, fp8_tiles, is_set, with_bloc
 use super::modules::Modules;
 use super::storage::{element_bits, is_packed};
 use crate::error::{Error, Result};
-use crate::names::{ancestors, module_of, split_leaf};
-use crate::selection::{Selection, Selector};
+use crate::model::Tensor;
+use crate::names::{ancestors, experts_of, module_of, split_leaf};
+use crate::selection::{KeepReason, Selection, Selector};
 
 pub(super) const METHOD: &str = "compressed-tensors";
 
@@ -87,7 +88,9 @@ pub(crate) fn write(
     selection: &Selection<'_>,
 ) -> Result<Value> {
     let mut groups = json!({ "group_0": group(scheme, "Linear")? });
-    let is_expert = |tensor| selector.routed_experts(tensor).is_some();
+    let is_expert = |tensor: &Tensor| {
+        experts_of(&tensor.name).is_some() || selector.routed_experts(tensor).is_some()
+    };
     if is_packed(scheme)
         && selection.kept().any(|(tensor, _)| is_expert(tensor))
         && !selection.chosen.iter().any(|matrix| is_expert(matrix.tensor))
@@ -144,19 +147,26 @@ fn ignore(selector: &Selector<'_>, selection: &Selection<'_>) -> IndexSet<String
         !selection.chosen.iter().any(|matrix| modules.contains(module_of(&matrix.name)))
     });
     let mut entries: IndexSet<_> = absent.collect();
+    let covered = Modules::from_expressions(entries.iter().cloned());
     let chosen = selection.chosen.iter().map(|matrix| module_of(&matrix.name));
-    let in_use: HashSet<_> = chosen.flat_map(ancestors).collect();
-    for (tensor, _) in selection.kept() {
+    let in_use: HashSet<_> =
+        chosen.flat_map(|name| experts_above(name).into_iter().chain([name])).collect();
+    for (tensor, reason) in selection.kept() {
         let (module, leaf) = split_leaf(&tensor.name);
-        let experts = ancestors(module).find(|name| name.ends_with(".experts"));
-        if let Some(experts) = experts.filter(|experts| !in_use.contains(experts)) {
+        if let Some(experts) = experts_above(module).filter(|experts| !in_use.contains(experts)) {
             entries.insert(format!(r"re:{}\..*", regex_lite::escape(experts)));
         } else if tensor.shape.len() == 2 && leaf == "weight" {
             entries.insert(Modules::entry_for(module));
-            let family = selector.family.filter(|family| family.is_linear(module));
-            let aliases = family.into_iter().flat_map(|family| family.aliases(module));
-            entries.extend(aliases.filter(|alias| !in_use.contains(alias.as_str())));
+            if reason != KeepReason::Embedding && !covered.contains(module) {
+                let aliases = selector.family.into_iter().flat_map(|family| family.aliases(module));
+                let unused = aliases.filter(|alias| !in_use.contains(alias.as_str()));
+                entries.extend(unused.map(|alias| Modules::entry_for(&alias)));
+            }
         }
     }
     entries
+}
+
+fn experts_above(module: &str) -> Option<&str> {
+    ancestors(module).find(|name| name.ends_with(".experts"))
 }

@@ -25,9 +25,20 @@ pub(crate) struct Family {
     /// Entries of `ignore` for linear layers that files lack, or hold under another name.
     #[serde(default)]
     pub(crate) ignore: Vec<String>,
-    /// Set where transformers reads a layer's `weight` before it has unpacked `weight_packed`.
     #[serde(default)]
-    pub(crate) needs_plain_names: bool,
+    pub(crate) loads: Loads,
+}
+
+/// The schemes in which transformers can load and run a family's linear layers.
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Loads {
+    #[default]
+    Everything,
+    /// Its classes look for a layer's `weight`, which a packed layer lacks until the first call.
+    Unpacked,
+    /// `generate` calls the encoder first, while only a call of the whole model decodes the weights.
+    Nothing,
 }
 
 #[derive(Debug, Deserialize)]

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use tensorbits_minifloat::FloatType;
 use tensorbits_quant::{Block, Scheme};
 
-use self::family::{Experts, Family};
+use self::family::{Experts, Family, Loads};
 pub(crate) use self::patterns::Patterns;
 pub use self::reason::KeepReason;
 use crate::convention::storage::is_packed;
@@ -170,9 +170,11 @@ impl<'a> Selector<'a> {
             return Some(KeepReason::NotAMatrix);
         }
         match self.family {
-            Some(family) if family.is_linear(module) => {
-                (family.needs_plain_names && is_packed(scheme)).then_some(KeepReason::Loader)
-            }
+            Some(family) if family.is_linear(module) => match family.loads {
+                Loads::Everything => None,
+                Loads::Unpacked => is_packed(scheme).then_some(KeepReason::Loader),
+                Loads::Nothing => Some(KeepReason::Loader),
+            },
             family => KeepReason::by_name(module, &self.model_type, self.tied_head).or(Some(
                 family.map_or(KeepReason::UnknownArchitecture, |_| KeepReason::UnknownLayer),
             )),

@@ -87,7 +87,7 @@ impl fmt::Display for KeepReason {
             Self::UnknownLayer => "not a known linear layer",
             Self::UnknownArchitecture => "unknown architecture",
             Self::Width => "width or height is not a multiple of the block size",
-            Self::Loader => "transformers cannot load it in this scheme",
+            Self::Loader => "transformers cannot load or run it in this scheme",
             Self::Sibling => "fused with a layer that is kept",
         })
     }

@@ -84,6 +84,22 @@ fn an_unknown_architecture_needs_vouching_and_conv1d_is_refused() {
 }
 
 #[test]
+fn a_family_is_refused_in_the_schemes_that_transformers_fails_on() {
+    let bench = Bench::new();
+    let model = |model_type: &str, name| {
+        let source = tensors([(name, Tensor::random(&[32, 32], 1.0, 1))]);
+        bench.folder(&json!({"model_type": model_type}), &source)
+    };
+    let falcon = model("falcon", "transformer.h.0.mlp.dense_h_to_4h.weight");
+    let t5 = model("t5", "encoder.block.0.layer.0.SelfAttention.q.weight");
+    bench.quantize(&falcon, Scheme::FP8_CHANNEL).unwrap();
+    bench.quantize_with(&t5, &options(Scheme::MXFP4, &[], &["encoder"])).unwrap();
+    for (model, scheme) in [(falcon, Scheme::MXFP4), (t5, Scheme::FP8_CHANNEL)] {
+        assert_fails(bench.quantize(&model, scheme), &["transformers cannot load", "--include"]);
+    }
+}
+
+#[test]
 fn tiles_must_divide_what_loaders_divide() {
     let bench = Bench::new();
     let name = |layer: usize| format!("model.layers.{layer}.mlp.down_proj");
@@ -106,11 +122,14 @@ fn a_kept_layer_is_ignored_under_the_name_that_loaders_give_it() {
         text.into_iter().map(|(n, t)| (format!("language_model.{n}"), t)).collect();
     let tower = "vision_tower.encoder.layers.0.self_attn.q_proj";
     source.insert(format!("{tower}.weight"), Tensor::random(&[32, 32], 1.0, 1));
+    let odd = "language_model.model.layers.0.odd.weight";
+    source.insert(odd.into(), Tensor::random(&[32, 32], 1.0, 1));
     let model = bench.folder(&json!({"model_type": "llava"}), &source);
     let (output, report) =
         bench.quantize_with(&model, &options(Scheme::MXFP4, &["*.1.mlp.down_proj"], &[])).unwrap();
     assert_eq!(reason(&report, tower), Some(KeepReason::Tower));
     assert!(ignores(&output, "model.language_model.layers.1.mlp.down_proj"));
+    assert!(ignores(&output, "model.language_model.layers.0.odd"));
     assert!(ignores(&output, r"re:.*vision_tower\..*"));
 }
 
@@ -186,6 +205,9 @@ fn experts_are_written_as_transformers_can_load_them() {
     assert_eq!(reason(&report, expert), Some(KeepReason::Loader));
     assert_eq!(stated(&output)["config_groups"]["plain_experts"]["weights"]["num_bits"], 8);
 
+    let mut one_dead = source.clone();
+    one_dead.insert(format!("{expert}.weight"), Tensor::random(&[32, 64], 1e-8, 1));
+    bench.quantize(&bench.folder(&config, &one_dead), Scheme::NVFP4).unwrap();
     let (config, [tiny, _]) = mixture(0.001);
     assert_fails(bench.quantize(&bench.folder(&config, &tiny), Scheme::NVFP4), &["SQNR", "mxfp4"]);
 }
