@@ -197,6 +197,43 @@ fn only_the_config_tells_quarks_two_kinds_of_fp6_apart() {
 }
 
 #[test]
+fn fp8_scales_of_each_maker_go_by_tensor_row_or_tile() {
+    let bench = Bench::new();
+    let modelopt = |algorithm| json!({"quant_method": "modelopt", "quant_algo": algorithm});
+    let quark = |qscheme| {
+        let weight =
+            json!({"dtype": "fp8_e4m3", "qscheme": qscheme, "ch_axis": 0, "block_size": [2, 1]});
+        json!({"quant_method": "quark", "global_quant_config": {"weight": weight}})
+    };
+    let layers = json!({"a": {"quant_algo": "FP8"}, "b": {"quant_algo": "NVFP4"}});
+    let mixed = json!({"quant_algo": "MIXED_PRECISION", "quantized_layers": layers});
+    let (by_tensor, by_row) = ([2.0, 4.0, -6.0, 896.0], [2.0, 4.0, -12.0, 1792.0]);
+    for (stated, scale_shape, expected) in [
+        (modelopt("FP8"), &[][..], by_tensor),
+        (mixed, &[], by_tensor),
+        (modelopt("FP8_PER_CHANNEL_PER_TOKEN"), &[2], by_row),
+        (quark("per_tensor"), &[], by_tensor),
+        (quark("per_channel"), &[2], by_row),
+        (quark("per_block"), &[1, 2], [2.0, 8.0, -6.0, 1792.0]),
+        (json!({"quant_method": "fp8"}), &[1], by_tensor),
+    ] {
+        let scales = Tensor::f32(scale_shape, &[2.0, 4.0]);
+        let source = tensors([("a.weight", fp8(&[2, 2])), ("a.weight_scale", scales)]);
+        let decoded = bench.decode(&bench.folder(&config(stated), &source)).unwrap();
+        assert_eq!(decoded["a.weight"].values(), expected);
+    }
+}
+
+#[test]
+fn tiles_do_not_cross_from_one_stacked_expert_to_the_next() {
+    let (bench, (config, _)) = (Bench::new(), deepseek(1, 1));
+    let codes = Tensor::filled(F8_E4M3, &[2, 3, 1], &[0x38]);
+    let source = tensors([("up", codes), ("up_scale_inv", Tensor::f32(&[2, 1, 1], &[2.0, 5.0]))]);
+    let decoded = bench.decode(&bench.folder(&config, &source)).unwrap();
+    assert_eq!(decoded["up"].values(), [2.0, 2.0, 2.0, 5.0, 5.0, 5.0]);
+}
+
+#[test]
 fn narrow_types_without_scales_are_cast() {
     let bench = Bench::new();
     let source = tensors([
