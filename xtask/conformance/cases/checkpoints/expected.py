@@ -13,7 +13,7 @@ import torch
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationScheme
 from numpy.typing import NDArray
-from safetensors.torch import load_file
+from safetensors.torch import load_file  # type: ignore[import-not-found, unused-ignore]
 
 HERE = Path(__file__).parent
 Values = NDArray[np.float32]
@@ -47,14 +47,16 @@ def unpack(tensor: torch.Tensor, element: str) -> Values:
     stream = np.unpackbits(tensor.view(torch.uint8).numpy(), axis=1, bitorder="little")
     bits = stream.reshape(len(stream), -1, int(element[len("float")]))
     codes = np.packbits(bits, axis=2, bitorder="little")[..., 0]
-    return codes.view(getattr(ml_dtypes, element)).astype(np.float32)
+    return np.asarray(codes.view(getattr(ml_dtypes, element)), dtype=np.float32)
 
 
 def decode(tensors: Tensors, weight: str, element: str | None, rows: int, columns: int) -> Values:
     codes = tensors[weight] if weight in tensors else tensors[f"{weight}_packed"]
     values = unpack(codes, element or "float8_e4m3fn")
     stored = tensors[f"{weight}_scale"]
-    scales = unpack(stored, "float8_e8m0fnu") if stored.dtype == torch.uint8 else stored.float().numpy()
+    scales = (
+        unpack(stored, "float8_e8m0fnu") if stored.dtype == torch.uint8 else stored.float().numpy()
+    )
     if (divisor := tensors.get(f"{weight}_global_scale")) is not None:
         scales = scales / divisor.numpy()
     if (multiplier := tensors.get(f"{weight}_scale_2")) is not None:
