@@ -15,7 +15,7 @@ use self::metadata::{FACADE, Package, Workspace};
 use crate::cargo::{cargo, execute};
 use crate::conformance;
 
-/// Building this package needs a Python interpreter.
+/// This package only runs inside a Python interpreter, so `cargo xtask python` tests it.
 const PYTHON: &str = "tensorbits-python";
 /// This feature of the benchmarks builds their rivals, some of which need a C compiler.
 const PEERS: &str = "peers";
@@ -68,7 +68,8 @@ fn everything(workspace: &Workspace, subcommand: &str) -> Command {
 }
 
 fn clippy(workspace: &Workspace) -> Result<()> {
-    execute(everything(workspace, "clippy").arg("--all-targets").args(DENY_WARNINGS))
+    let mut clippy = everything(workspace, "clippy");
+    execute(clippy.args(["--package", PYTHON, "--all-targets"]).args(DENY_WARNINGS))
 }
 
 fn docs(workspace: &Workspace) -> Result<()> {

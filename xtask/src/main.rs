@@ -3,6 +3,7 @@
 mod cargo;
 mod ci;
 mod conformance;
+mod python;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ type Task = (&'static str, &'static str, fn(&[OsString]) -> anyhow::Result<()>);
 const TASKS: &[Task] = &[
     ("ci", "[STEP]...  run every check that needs only a Rust toolchain, or the steps named", ci::run),
     ("conformance", "[--exhaustive] [--vectors DIR]  run the cross-crate suite", conformance::run),
+    ("python", "[PYTEST ARGUMENT]...  build and test the Python package, and lint all Python", python::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,244 @@
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import Any, ClassVar, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, final, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = [
+    "FORMATS",
+    "LAYOUTS",
+    "SCHEMES",
+    "Quantized",
+    "Scheme",
+    "__version__",
+    "decode",
+    "dequantize_checkpoint",
+    "dot",
+    "encode",
+    "from_layout",
+    "get_num_threads",
+    "matmul",
+    "pack",
+    "quantize",
+    "quantize_checkpoint",
+    "set_num_threads",
+    "to_layout",
+    "unpack",
+]
+
+# A name, or a type of NumPy, ml_dtypes or torch. torch may be absent, so it cannot be named here.
+_Type: TypeAlias = str | type | np.dtype[Any] | Any
+_Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+_Path: TypeAlias = str | PathLike[str]
+_Bytes: TypeAlias = NDArray[np.uint8]
+_Floats: TypeAlias = NDArray[np.floating[Any]]
+_Out = TypeVar("_Out", bound=ArrayLike)
+
+__version__: str
+FORMATS: tuple[str, ...]
+SCHEMES: tuple[str, ...]
+LAYOUTS: tuple[str, ...]
+
+@final
+class Scheme:
+    def __new__(
+        cls,
+        base: str | Scheme,
+        element: _Type | None = None,
+        block: _Shape | str | None = None,
+        scale_type: _Type | None = None,
+    ) -> Scheme: ...
+    @property
+    def element(self) -> str: ...
+    @property
+    def block(self) -> int | tuple[int, int] | str: ...
+    @property
+    def scale_type(self) -> str: ...
+    @property
+    def rules(self) -> tuple[str, ...]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+    def __hash__(self) -> int: ...
+
+@final
+class Quantized:
+    __hash__: ClassVar[None]  # type: ignore[assignment]
+    def __new__(
+        cls,
+        scheme: str | Scheme,
+        shape: _Shape,
+        data: ArrayLike,
+        scales: ArrayLike,
+        tensor_scale: SupportsFloat | None = None,
+        tensor_scale_divides: bool = False,
+        axis: int = -1,
+    ) -> Quantized: ...
+    @property
+    def scheme(self) -> str | Scheme: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def axis(self) -> int: ...
+    @property
+    def data(self) -> _Bytes: ...
+    @property
+    def scales(self) -> NDArray[Any]: ...
+    @property
+    def tensor_scale(self) -> float | None: ...
+    @property
+    def tensor_scale_divides(self) -> bool: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def error(self) -> dict[str, float] | None: ...
+    @overload
+    def dequantize(self, dtype: _Type = "float32", out: None = None) -> _Floats: ...
+    @overload
+    def dequantize(self, dtype: _Type = "float32", out: _Out = ...) -> _Out: ...
+    def __matmul__(self, other: Quantized, /) -> NDArray[np.float64]: ...
+    def __eq__(self, other: object, /) -> bool: ...
+
+@overload
+def encode(
+    x: ArrayLike,
+    format: _Type,
+    rounding: str | None = None,
+    saturate: bool = True,
+    seed: int | None = None,
+    out: None = None,
+    *,
+    packed: bool = False,
+    scale: int | None = None,
+    offset: int | None = None,
+    random_bits: ArrayLike | None = None,
+) -> _Bytes: ...
+@overload
+def encode(
+    x: ArrayLike,
+    format: _Type,
+    rounding: str | None = None,
+    saturate: bool = True,
+    seed: int | None = None,
+    out: _Out = ...,
+    *,
+    packed: bool = False,
+    scale: int | None = None,
+    offset: int | None = None,
+    random_bits: ArrayLike | None = None,
+) -> _Out: ...
+@overload
+def decode(
+    codes: ArrayLike,
+    format: _Type,
+    dtype: _Type = "float32",
+    out: None = None,
+    *,
+    packed: bool = False,
+    count: int | None = None,
+    scale: int | None = None,
+) -> _Floats: ...
+@overload
+def decode(
+    codes: ArrayLike,
+    format: _Type,
+    dtype: _Type = "float32",
+    out: _Out = ...,
+    *,
+    packed: bool = False,
+    count: int | None = None,
+    scale: int | None = None,
+) -> _Out: ...
+@overload
+def pack(codes: ArrayLike, bits: int, out: None = None) -> _Bytes: ...
+@overload
+def pack(codes: ArrayLike, bits: int, out: _Out) -> _Out: ...
+@overload
+def unpack(data: ArrayLike, bits: int, count: int | None = None, out: None = None) -> _Bytes: ...
+@overload
+def unpack(data: ArrayLike, bits: int, count: int | None = None, out: _Out = ...) -> _Out: ...
+def quantize(
+    x: ArrayLike,
+    scheme: str | Scheme,
+    scale: str | None = None,
+    *,
+    axis: int = -1,
+    rounding: str | None = None,
+    seed: int | None = None,
+    tensor_scale: SupportsFloat | None = None,
+    tensor_scale_divides: bool = False,
+    largest_magnitude: SupportsFloat | None = None,
+    measure: bool = False,
+    out: Quantized | None = None,
+) -> Quantized: ...
+def matmul(
+    left: Quantized, right: Quantized, *, transposed: bool = False
+) -> NDArray[np.float64]: ...
+def dot(left: Quantized, right: Quantized) -> float: ...
+@overload
+def to_layout(
+    x: ArrayLike,
+    layout: str,
+    source: str = "nd",
+    c0: int | None = None,
+    out: None = None,
+    *,
+    fill: SupportsFloat | None = None,
+    bits: int | None = None,
+    shape: _Shape | None = None,
+) -> NDArray[Any]: ...
+@overload
+def to_layout(
+    x: ArrayLike,
+    layout: str,
+    source: str = "nd",
+    c0: int | None = None,
+    out: _Out = ...,
+    *,
+    fill: SupportsFloat | None = None,
+    bits: int | None = None,
+    shape: _Shape | None = None,
+) -> _Out: ...
+@overload
+def from_layout(
+    y: ArrayLike,
+    layout: str,
+    shape: _Shape,
+    target: str = "nd",
+    c0: int | None = None,
+    out: None = None,
+    *,
+    bits: int | None = None,
+) -> NDArray[Any]: ...
+@overload
+def from_layout(
+    y: ArrayLike,
+    layout: str,
+    shape: _Shape,
+    target: str = "nd",
+    c0: int | None = None,
+    out: _Out = ...,
+    *,
+    bits: int | None = None,
+) -> _Out: ...
+def quantize_checkpoint(
+    src: _Path,
+    dst: _Path,
+    scheme: str | Scheme,
+    scale: str | None = None,
+    *,
+    skip: str | Iterable[str] | None = None,
+    include: str | Iterable[str] | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> dict[str, Any]: ...
+def dequantize_checkpoint(
+    src: _Path,
+    dst: _Path,
+    dtype: _Type | None = None,
+    *,
+    force: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> dict[str, Any]: ...
+def set_num_threads(count: int) -> None: ...
+def get_num_threads() -> int: ...

@@ -1,0 +1,50 @@
+//! The native module of the Python package: arguments in, arrays out, and no numerics.
+//!
+//! The doc comments of the exported items are the package's docstrings.
+
+mod arguments;
+mod array;
+mod checkpoint;
+mod codec;
+mod element;
+mod float_mode;
+mod layout;
+mod packing;
+mod product;
+mod quantize;
+mod quantized;
+mod scheme;
+mod threads;
+
+/// The compiled part of tensorbits. Import its names from `tensorbits`.
+// The statics of `threads` and `layout` count on the interpreter lock to survive a fork.
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    use pyo3::prelude::*;
+    use pyo3::types::PyTuple;
+    use tensorbits::layout::Layout;
+    use tensorbits::minifloat::FloatFormat;
+    use tensorbits::quant;
+
+    #[pymodule_export]
+    use crate::{
+        checkpoint::{dequantize_checkpoint, quantize_checkpoint},
+        codec::{decode, encode},
+        layout::{from_layout, to_layout},
+        packing::{pack, unpack},
+        product::{dot, matmul},
+        quantize::quantize,
+        quantized::Quantized,
+        scheme::Scheme,
+        threads::{get_num_threads, set_num_threads},
+    };
+
+    #[pymodule_init]
+    fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let add = |name, names: Vec<&str>| module.add(name, PyTuple::new(module.py(), names)?);
+        add("FORMATS", FloatFormat::ALL.iter().map(|format| format.name()).collect())?;
+        add("SCHEMES", quant::Scheme::ALL.iter().filter_map(|scheme| scheme.name()).collect())?;
+        add("LAYOUTS", Layout::ALL.iter().map(|layout| layout.name()).collect())?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}
