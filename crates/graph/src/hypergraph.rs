@@ -89,6 +89,11 @@ impl<N, E: Edge> Hypergraph<N, E> {
         Self::default()
     }
 
+    /// An empty graph with room for this many nodes and edges.
+    pub fn with_capacity(elements: usize) -> Self {
+        Self { entries: Vec::with_capacity(elements), len: 0 }
+    }
+
     /// Adds a node.
     pub fn add_node(&mut self, node: impl Into<N>) -> Tag<N> {
         self.push(Element::Node(node.into()))
@@ -283,8 +288,13 @@ impl<N, E> Hypergraph<N, E> {
 
     /// As `neighbours`, but none for a missing element.
     pub(crate) fn ordered(&self, tag: Tag<N>, direction: Direction) -> Tags<N> {
-        if self.links(tag, direction).is_sorted_by_key(|link| link.slot) {
-            return self.linked(tag, direction).collect();
+        let (mut tags, mut last_slot, mut is_sorted) = (Tags::new(), 0, true);
+        for link in self.links(tag, direction) {
+            is_sorted &= std::mem::replace(&mut last_slot, link.slot) <= link.slot;
+            tags.push(Tag::at(link.index as usize));
+        }
+        if is_sorted {
+            return tags;
         }
         let mut links: Vec<_> = self.links(tag, direction).collect();
         links.sort_by_key(|link| link.slot);

@@ -20,6 +20,18 @@ enum Visit<N> {
     Leave(Tag<N>),
 }
 
+/// Room for this many elements spares a search in a small graph from growing its lists.
+const SMALL_SEARCH: usize = 32;
+
+impl<N> Visit<N> {
+    /// The stack that enters `tags` in order.
+    fn stack(tags: &[Tag<N>]) -> Vec<Self> {
+        let mut stack = Vec::with_capacity(SMALL_SEARCH);
+        stack.extend(tags.iter().rev().copied().map(Self::Enter));
+        stack
+    }
+}
+
 impl<N, E> Hypergraph<N, E> {
     /// The elements, edges too, that nothing leads to, in tag order.
     pub fn roots(&self) -> impl Iterator<Item = Tag<N>> {
@@ -136,8 +148,8 @@ impl<N, E> Hypergraph<N, E> {
         // Marking comes first and listing second, so a branch that fails hides nothing.
         let back = direction.opposite();
         let mut marks = self.mark_reached(starts, ends, back, &accept)?;
-        let mut stack: Vec<_> = ends.iter().rev().map(|&end| Visit::Enter(end)).collect();
-        let mut path = Vec::new();
+        let mut stack = Visit::stack(ends);
+        let mut path = Vec::with_capacity(SMALL_SEARCH);
         while let Some(visit) = stack.pop() {
             match visit {
                 Visit::Leave(tag) => path.push(tag),
@@ -184,7 +196,7 @@ impl<N, E> Hypergraph<N, E> {
         starts.iter().chain(ends).try_for_each(|&tag| self.require(tag))?;
         let mut marks = vec![Mark::Unseen; self.issued()];
         starts.iter().for_each(|start| marks[start.index()] = Mark::Start);
-        let mut stack: Vec<_> = ends.iter().rev().map(|&end| Visit::Enter(end)).collect();
+        let mut stack = Visit::stack(ends);
         while let Some(visit) = stack.pop() {
             match visit {
                 Visit::Enter(tag) => match marks[tag.index()] {
@@ -209,7 +221,7 @@ impl<N, E> Hypergraph<N, E> {
 
     fn descend(&self, tag: Tag<N>, direction: Direction, stack: &mut Vec<Visit<N>>) {
         stack.push(Visit::Leave(tag));
-        stack.extend(self.ordered(tag, direction).into_iter().rev().map(Visit::Enter));
+        stack.extend(self.ordered(tag, direction).iter().rev().copied().map(Visit::Enter));
     }
 
     /// Whether `tag` is a node, or an edge that `accept`s.

@@ -10,6 +10,9 @@ use crate::{LayoutError, Mapping};
 
 type Tags = SmallVec<[CoordinateTag; 8]>;
 
+/// Enough for the dimensions and edges that most layouts add to their axes.
+const ADDED_ELEMENTS: usize = 12;
+
 /// A graph under construction, with the logical axes it starts from and the storage axes so far.
 ///
 /// Sizes saturate, so that one check in `finish` covers every overflow.
@@ -23,7 +26,7 @@ pub(super) struct Builder {
 
 impl Builder {
     pub(super) fn new(dims: &[i64], format: Format) -> Self {
-        let mut graph = CoordinateGraph::new();
+        let mut graph = CoordinateGraph::with_capacity(dims.len() + ADDED_ELEMENTS);
         let axis = |(dim, &size)| graph.add_node(SubDimension::sized(size as u64).with_dim(dim));
         let axes = (0..).zip(dims).map(axis).collect();
         Self { graph, axes, stored: Tags::new(), stored_sizes: SmallVec::new(), format }

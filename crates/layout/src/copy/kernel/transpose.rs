@@ -2,17 +2,22 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{
-    Level, dispatch, u8x16, u8x64, u16x8, u16x16, u32x4, u32x8, u32x16, u64x4, u64x8,
+    Level, dispatch, u8x16, u8x64, u16x8, u16x16, u32x4, u32x8, u32x16, u64x2, u64x4, u64x8,
 };
 
 use super::prefetch::prefetch;
-use super::{Axis, Call, LINE, Loops, Offsets, Steps, offsets, starts};
+use super::{Axis, Call, LINE, Loops, Offsets, Steps, VECTOR, offsets, starts};
+
+/// A side of bytes that is shorter than a vector, as of a 3 by 3 filter, needs this many.
+const HALF: usize = VECTOR / 2;
 
 /// The cell is a matrix whose rows lie whole in the source and whose columns lie whole in the
 /// target. Rows and columns may each come from several axes, so their offsets are tables.
 pub(super) struct Transpose {
     unit: usize,
     side: usize,
+    /// The numbers of rows and columns. The tables of a short side are `folded`.
+    lens: [usize; 2],
     rows: Vec<Offsets>,
     columns: Vec<Offsets>,
 }
@@ -22,7 +27,7 @@ impl Transpose {
     /// matrix would be narrower than a vector.
     pub(super) fn new(unit: usize, axes: &[Axis]) -> Option<(Self, Loops)> {
         let sides: &[usize] = match unit {
-            1 => &[16],
+            1 => &[VECTOR, HALF],
             2 => &[16, 8],
             16 => &[4],
             32 => &[2],
@@ -46,18 +51,30 @@ impl Transpose {
             groups[group].insert(0, loops.remove(at));
         }
         let side = *sides.iter().find(|&&side| side <= lens[0].min(lens[1]))?;
-        let [rows, columns] = groups.map(|group| offsets(&group));
-        Some((Self { unit, side, rows, columns }, loops))
+        let table = |group: Loops| {
+            if side * unit == HALF { folded(offsets(&group)) } else { offsets(&group) }
+        };
+        let [rows, columns] = groups.map(table);
+        Some((Self { unit, side, lens, rows, columns }, loops))
     }
 
     pub(super) fn run(&self, level: Level, call: Call<'_>) {
         // Each shape is dispatched apart, which keeps the functions small and quick to compile.
         macro_rules! squares {
             ($vector:ident, $side:literal, $transposed:ident) => {
-                dispatch!(level, simd => self.squares::<_, $vector<_>, $side>(simd, call, #[inline(always)] |rows| $transposed(rows)))
+                squares!($vector, $side, $transposed, false)
+            };
+            ($vector:ident, $side:literal, $transposed:ident, $folded:literal) => {
+                dispatch!(level, simd => self.squares::<_, $vector<_>, $side, $folded>(
+                    simd,
+                    call,
+                    #[inline(always)]
+                    |rows| $transposed(rows),
+                ))
             };
         }
         match (self.unit, self.side) {
+            (1, HALF) => squares!(u8x16, 16, by_lanes, true),
             (1, _) => squares!(u8x16, 16, by_lanes),
             (2, 8) => squares!(u16x8, 8, by_lanes),
             (2, _) => squares!(u16x16, 16, by_lanes),
@@ -72,15 +89,17 @@ impl Transpose {
     }
 
     #[inline(always)]
-    fn squares<S: Simd, V: SimdBase<S>, const SIDE: usize>(
+    fn squares<S: Simd, V: SimdBase<S>, const SIDE: usize, const FOLDED: bool>(
         &self,
         simd: S,
         Call { source, target, cells, ahead }: Call<'_>,
         transposed: impl Fn([V; SIDE]) -> [V; SIDE],
     ) {
         let (width, unit) = (V::Bytes::LEN, V::Bytes::LEN / SIDE);
+        let [write, read] =
+            if FOLDED { self.lens.map(|len| len.min(SIDE) * unit) } else { [width; 2] };
         let (last_read, last_write) =
-            (source.len().strict_sub(width), target.len().strict_sub(width));
+            (source.len().strict_sub(read), target.len().strict_sub(write));
         for cell in cells {
             for column in starts(self.columns.len(), SIDE) {
                 let columns = &self.columns[column..][..SIDE];
@@ -91,27 +110,57 @@ impl Transpose {
                     for (vector, row) in vectors.iter_mut().zip(rows) {
                         // One comparison here spares the slices their two.
                         assert!(from + row.source <= last_read);
-                        let bytes = &source[from + row.source..][..width];
-                        *vector = V::from_bytes(V::Bytes::from_slice(simd, bytes));
+                        *vector = V::from_bytes(load(simd, &source[from + row.source..][..read]));
                     }
-                    if (column * unit) % LINE < width {
-                        rows.iter().for_each(|row| {
-                            prefetch(source, (from + row.source).wrapping_add(ahead.source))
-                        });
+                    if ahead.source != 0 && (column * unit) % LINE < width {
+                        let ahead = from.wrapping_add(ahead.source);
+                        rows.iter()
+                            .for_each(|row| prefetch(source, ahead.wrapping_add(row.source)));
                     }
-                    if (row * unit) % LINE < width {
-                        columns.iter().for_each(|column| {
-                            prefetch(target, (to + column.target).wrapping_add(ahead.target))
-                        });
+                    if ahead.target != 0 && (row * unit) % LINE < width {
+                        let ahead = to.wrapping_add(ahead.target);
+                        columns
+                            .iter()
+                            .for_each(|at| prefetch(target, ahead.wrapping_add(at.target)));
                     }
                     for (vector, column) in transposed(vectors).iter().zip(columns) {
                         assert!(to + column.target <= last_write);
-                        vector.to_bytes().store_slice(&mut target[to + column.target..][..width]);
+                        store(vector.to_bytes(), &mut target[to + column.target..][..write]);
                     }
                 }
             }
         }
     }
+}
+
+/// The offsets of a side that is shorter than a vector: its first half vector and its last.
+fn folded(mut offsets: Vec<Offsets>) -> Vec<Offsets> {
+    if offsets.len() < VECTOR {
+        offsets.extend_from_within(offsets.len() - HALF..);
+        offsets.drain(HALF..offsets.len() - HALF);
+    }
+    offsets
+}
+
+/// A whole vector, or one folded from fewer bytes.
+#[inline(always)]
+fn load<S: Simd, V: SimdBase<S, Element = u8>>(simd: S, bytes: &[u8]) -> V {
+    if bytes.len() == V::LEN {
+        return V::from_slice(simd, bytes);
+    }
+    let halves = [&bytes[..HALF], &bytes[bytes.len() - HALF..]];
+    let halves = halves.map(|half| u64::from_ne_bytes(std::array::from_fn(|at| half[at])));
+    V::from_slice(simd, u64x2::load_array(simd, halves).to_bytes().as_slice())
+}
+
+#[inline(always)]
+fn store<S: Simd, V: SimdBase<S, Element = u8>>(vector: V, bytes: &mut [u8]) {
+    if bytes.len() == V::LEN {
+        return vector.store_slice(bytes);
+    }
+    let ((first, last), end) = (vector.as_slice().split_at(HALF), bytes.len());
+    bytes[..HALF].copy_from_slice(first);
+    bytes[end - HALF..].copy_from_slice(last);
 }
 
 #[inline(always)]
