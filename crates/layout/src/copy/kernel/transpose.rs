@@ -62,10 +62,10 @@ impl Transpose {
         // Each shape is dispatched apart, which keeps the functions small and quick to compile.
         macro_rules! squares {
             ($vector:ident, $side:literal, $transposed:ident) => {
-                squares!($vector, $side, $transposed, false)
+                squares!($vector, $side, $transposed, depth 1, folded false)
             };
-            ($vector:ident, $side:literal, $transposed:ident, $folded:literal) => {
-                dispatch!(level, simd => self.squares::<_, $vector<_>, $side, $folded>(
+            ($vector:ident, $side:literal, $transposed:ident, depth $depth:tt, folded $folded:tt) => {
+                dispatch!(level, simd => self.squares::<_, $vector<_>, $side, $depth, $folded>(
                     simd,
                     call,
                     #[inline(always)]
@@ -73,10 +73,13 @@ impl Transpose {
                 ))
             };
         }
+        let fills_lines = self.lens[0] * self.unit >= LINE;
         match (self.unit, self.side) {
-            (1, HALF) => squares!(u8x16, 16, by_lanes, true),
+            (1, HALF) => squares!(u8x16, 16, by_lanes, depth 1, folded true),
+            (1, _) if fills_lines => squares!(u8x16, 16, by_lanes, depth 4, folded false),
             (1, _) => squares!(u8x16, 16, by_lanes),
             (2, 8) => squares!(u16x8, 8, by_lanes),
+            (2, _) if fills_lines => squares!(u16x16, 16, by_lanes, depth 2, folded false),
             (2, _) => squares!(u16x16, 16, by_lanes),
             (4, 4) => squares!(u32x4, 4, by_lanes),
             (4, 8) => squares!(u32x8, 8, by_lanes),
@@ -88,8 +91,16 @@ impl Transpose {
         }
     }
 
+    /// `DEPTH` squares are stored together, to write a cache line at once: sixteen columns a power
+    /// of two apart evict one another before the next square returns to them.
     #[inline(always)]
-    fn squares<S: Simd, V: SimdBase<S>, const SIDE: usize, const FOLDED: bool>(
+    fn squares<
+        S: Simd,
+        V: SimdBase<S>,
+        const SIDE: usize,
+        const DEPTH: usize,
+        const FOLDED: bool,
+    >(
         &self,
         simd: S,
         Call { source, target, cells, ahead }: Call<'_>,
@@ -99,33 +110,41 @@ impl Transpose {
         let [write, read] =
             if FOLDED { self.lens.map(|len| len.min(SIDE) * unit) } else { [width; 2] };
         let (last_read, last_write) =
-            (source.len().strict_sub(read), target.len().strict_sub(write));
+            (source.len().strict_sub(read), target.len().strict_sub(DEPTH * write));
+        let mut squares = [[V::from_bytes(V::Bytes::splat(simd, 0)); SIDE]; DEPTH];
         for cell in cells {
             for column in starts(self.columns.len(), SIDE) {
                 let columns = &self.columns[column..][..SIDE];
-                for row in starts(self.rows.len(), SIDE) {
-                    let rows = &self.rows[row..][..SIDE];
+                for row in starts(self.rows.len(), DEPTH * SIDE) {
+                    let rows = &self.rows[row..][..DEPTH * SIDE];
                     let (from, to) = (cell.source + column * unit, cell.target + row * unit);
-                    let mut vectors = [V::from_bytes(V::Bytes::splat(simd, 0)); SIDE];
-                    for (vector, row) in vectors.iter_mut().zip(rows) {
-                        // One comparison here spares the slices their two.
-                        assert!(from + row.source <= last_read);
-                        *vector = V::from_bytes(load(simd, &source[from + row.source..][..read]));
+                    for (square, rows) in squares.iter_mut().zip(rows.as_chunks::<SIDE>().0) {
+                        let mut vectors = *square;
+                        for (vector, row) in vectors.iter_mut().zip(rows) {
+                            // One comparison here spares the slices their two.
+                            assert!(from + row.source <= last_read);
+                            *vector =
+                                V::from_bytes(load(simd, &source[from + row.source..][..read]));
+                        }
+                        if (column * unit) % LINE < width {
+                            let ahead = from.wrapping_add(ahead.source);
+                            rows.iter()
+                                .for_each(|at| prefetch(source, ahead.wrapping_add(at.source)));
+                        }
+                        *square = transposed(vectors);
                     }
-                    if ahead.source != 0 && (column * unit) % LINE < width {
-                        let ahead = from.wrapping_add(ahead.source);
-                        rows.iter()
-                            .for_each(|row| prefetch(source, ahead.wrapping_add(row.source)));
-                    }
-                    if ahead.target != 0 && (row * unit) % LINE < width {
+                    if (row * unit) % LINE < DEPTH * width {
                         let ahead = to.wrapping_add(ahead.target);
                         columns
                             .iter()
                             .for_each(|at| prefetch(target, ahead.wrapping_add(at.target)));
                     }
-                    for (vector, column) in transposed(vectors).iter().zip(columns) {
+                    for (at, column) in columns.iter().enumerate() {
                         assert!(to + column.target <= last_write);
-                        store(vector.to_bytes(), &mut target[to + column.target..][..write]);
+                        let bytes = &mut target[to + column.target..][..DEPTH * write];
+                        for (depth, square) in squares.iter().enumerate() {
+                            store(square[at].to_bytes(), &mut bytes[depth * write..][..write]);
+                        }
                     }
                 }
             }
