@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tensorbits
-from support import E2M1, E2M3, E4M3, E8M0, ML_FORMATS, ml_codes, ml_values, normal, packed, same
+from support import E2M1, E2M3, E4M3, ML_FORMATS, ml_codes, ml_values, normal, packed, same
 from tensorbits import decode, encode, pack, unpack
 
 WIDE = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
@@ -28,9 +28,6 @@ def test_encode_equals_ml_dtypes(name, source):
     with np.errstate(all="ignore"):
         values = bits.view(np.float16 if source is np.float16 else ml_dtypes.bfloat16)
         values = values[~np.isnan(values)].astype(source)
-        if name == E8M0:
-            # ml_dtypes rounds all f32 subnormals above 2^-127 up, and not to the nearest.
-            values = values[np.abs(values.astype(np.float32)) >= 2.0**-126]
         expected = ml_codes(values.astype(np.float32), name)
     found = encode(values, name, saturate=False)
     assert_same_values(ml_values(found, name), ml_values(expected, name))
