@@ -1,5 +1,4 @@
-//! Low-precision tensors: shapes, minifloats, block quantisation and layouts.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 
 #[cfg(feature = "checkpoint")]
@@ -13,3 +12,19 @@ pub use tensorbits_minifloat as minifloat;
 pub use tensorbits_quant as quant;
 pub use tensorbits_shape as shape;
 pub use tensorbits_tensor as tensor;
+
+/// The most used items of every layer that is turned on.
+pub mod prelude {
+    #[cfg(feature = "graph")]
+    pub use crate::graph::{ConnectionSpec, KernelGraph, NaryArgument};
+    #[cfg(feature = "layout")]
+    pub use crate::layout::{Conversion, Layout, from_layout, to_layout};
+    pub use crate::minifloat::{
+        Decoder, Encoder, F4E2M1Fn, F6E2M3Fn, F6E3M2Fn, F8E4M3Fn, F8E5M2, F8E8M0Fnu, FloatFormat,
+        FloatType, Overflow, PackedSlice, Rounding, bf16, f16,
+    };
+    #[cfg(feature = "quant")]
+    pub use crate::quant::{Quantized, Quantizer, ScaleRule, Scheme, TensorScale, cast};
+    pub use crate::shape::{Format, TensorShape};
+    pub use crate::tensor::{DataType, Tensor, TensorDesc};
+}

@@ -4,6 +4,7 @@
 mod check;
 mod compare;
 mod dequantize;
+mod formats;
 mod inspect;
 mod layout;
 mod quantize;
@@ -17,6 +18,7 @@ pub(crate) enum Command {
     Inspect(inspect::Arguments),
     Check(check::Arguments),
     Compare(compare::Arguments),
+    Formats(formats::Arguments),
     Layout(layout::Arguments),
 }
 
@@ -28,6 +30,7 @@ impl Command {
             Self::Inspect(arguments) => arguments.run(out),
             Self::Check(arguments) => arguments.run(out),
             Self::Compare(arguments) => arguments.run(out),
+            Self::Formats(arguments) => arguments.run(out),
             Self::Layout(arguments) => arguments.run(out),
         }
     }
