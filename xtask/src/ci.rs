@@ -17,8 +17,6 @@ use crate::conformance;
 
 /// This package only runs inside a Python interpreter, so `cargo xtask python` tests it.
 const PYTHON: &str = "tensorbits-python";
-/// This feature of the benchmarks builds their rivals, some of which need a C compiler.
-const PEERS: &str = "peers";
 const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
 
 type Step = (&'static str, fn(&Workspace) -> Result<()>);
@@ -61,8 +59,8 @@ fn everything(workspace: &Workspace, subcommand: &str) -> Command {
     let mut command = cargo([subcommand]);
     for Package { name, features, .. } in rust_packages(workspace) {
         command.args(["--package", name]);
-        let wanted = features.keys().filter(|feature| *feature != PEERS);
-        command.args(wanted.map(|feature| format!("--features={name}/{feature}")));
+
+        command.args(features.keys().map(|feature| format!("--features={name}/{feature}")));
     }
     command
 }

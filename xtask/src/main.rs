@@ -1,8 +1,11 @@
 //! Repository automation: `cargo xtask COMMAND`, with one module per command.
 
+mod bench;
 mod cargo;
 mod ci;
 mod conformance;
+mod install;
+mod neon;
 mod python;
 
 use std::ffi::OsString;
@@ -16,6 +19,9 @@ const TASKS: &[Task] = &[
     ("ci", "[STEP]...  run every check that needs only a Rust toolchain, or the steps named", ci::run),
     ("conformance", "[--exhaustive] [--vectors DIR]  run the cross-crate suite", conformance::run),
     ("python", "[PYTEST ARGUMENT]...  build and test the Python package, and lint all Python", python::run),
+    ("neon", " run the suite and the kernels' tests for 64-bit Arm under qemu-user", neon::run),
+    ("install", " install from git and from the packaged crates, and use both outside the checkout", install::run),
+    ("bench", "[PART]...  run the benchmarks beside the peers and print one table of ratios", bench::run),
 ];
 
 fn main() -> ExitCode {

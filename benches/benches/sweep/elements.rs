@@ -37,12 +37,8 @@ pub(crate) fn sweep(sweep: &mut Sweep) {
                 .case(&format!("{format} packed"), IN_CACHE, || encode(encoder.packed(), normal()));
         }
     }
-    for format in [e4m3, FloatFormat::E2M1, FloatFormat::HIFLOAT8, FloatFormat::E8M0] {
-        for rounding in Rounding::ALL.into_iter().filter(|&mode| mode != format.standard_rounding())
-        {
-            let encoder = Encoder::new(format).rounding(rounding);
-            sweep.case(&format!("{format} {rounding}"), IN_CACHE, || encode(encoder, normal()));
-        }
+    for &rounding in &Rounding::ALL[1..] {
+        sweep.case(rounding.name(), IN_CACHE, || encode(standard.rounding(rounding), normal()));
     }
     sweep.case("not saturating", IN_CACHE, || {
         encode(standard.overflow(Overflow::NonFinite), normal())
@@ -67,6 +63,14 @@ pub(crate) fn sweep(sweep: &mut Sweep) {
         let (values, mut codes) = (Buffer::normal(large), vec![0; large]);
         move || parallel::encode_into(&standard, values.floats(), &mut codes).unwrap()
     });
+
+    for rounding in &Rounding::ALL[1..] {
+        let encoder = |format| Encoder::new(format).rounding(*rounding);
+        sweep.tuned(&format!("encode {rounding}"), encode(encoder(e4m3), normal()));
+        for &format in &FloatFormat::ALL[1..] {
+            sweep.case(format.name(), IN_CACHE, || encode(encoder(format), normal()));
+        }
+    }
 
     sweep.tuned("decode", decode(e4m3, false, normal()));
     for &format in FloatFormat::ALL {
