@@ -14,7 +14,7 @@ use crate::model::dtype::floats;
 use crate::model::{Model, position_in};
 use crate::names::fused_group;
 use crate::selection::Matrix;
-use crate::stream::{BLOCK_LIMIT, Cut, Piece, Scratch, Stream, non_finite, unit_for};
+use crate::stream::{BLOCK_LIMIT, Cut, Piece, Scratch, Stream, block_extent, non_finite, unit_for};
 
 /// Source bytes per thread in a batch. A scale for a whole tensor takes a first reading, and the
 /// second then finds the batch in cache.
@@ -209,7 +209,11 @@ impl<'a> Active<'a> {
 
         if let Some(sink) = &target.sink {
             sink.codes.write_window(&piece.elements(element_bits(scheme)), codes)?;
-            sink.scales.write_window(&piece.scales(scheme), scales)?;
+            // Of the pieces that share a scale, the first writes it.
+            let [height, width] = block_extent(scheme);
+            if piece.rows.start % height == 0 && piece.columns.start % width == 0 {
+                sink.scales.write_window(&piece.scales(scheme), scales)?;
+            }
             if let (Some(region), 0) = (sink.tensor_scale, piece.index_in_matrix(0)) {
                 region.write(&self.tensor_scale().value().to_le_bytes())?;
             }
