@@ -9,6 +9,8 @@ use std::ops::Range;
 #[cfg(unix)]
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
 use std::time::SystemTime;
 
 use crate::error::{Error, IoContext, Result};
@@ -20,6 +22,28 @@ pub(crate) struct OpenFile {
     pub(crate) path: PathBuf,
     pub(crate) len: u64,
     modified: Option<SystemTime>,
+    writers: Turns,
+}
+
+/// Kernels let one thread at a time write to a file. Threads that wait inside Linux poll memory
+/// that the writer uses, which slows it by up to a half, so they wait here.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct Turns(Mutex<()>);
+
+impl Turns {
+    /// Enough to outlast a few writes to the page cache. Waking a sleeper takes as long as a write.
+    const POLLS: usize = 1000;
+
+    fn wait(&self) -> MutexGuard<'_, ()> {
+        for _ in 0..Self::POLLS {
+            match self.0.try_lock() {
+                Ok(turn) => return turn,
+                Err(_) => thread::yield_now(),
+            }
+        }
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl OpenFile {
@@ -35,13 +59,14 @@ impl OpenFile {
             path: path.into(),
             len: metadata.len(),
             modified: metadata.modified().ok(),
+            writers: Turns::default(),
         })
     }
 
     pub(crate) fn create(staged: &Path, path: PathBuf, len: u64) -> Result<Self> {
         let file = File::create_new(staged).cannot("write", &path)?;
         file.set_len(len).cannot("write", &path)?;
-        Ok(Self { file, path, len, modified: None })
+        Ok(Self { file, path, len, modified: None, writers: Turns::default() })
     }
 
     pub(crate) fn at(&self, offset: u64) -> Region<'_> {
@@ -139,6 +164,7 @@ impl Region<'_> {
     }
 
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
+        let _turn = self.file.writers.wait();
         self.file.file.write_all_at(bytes, self.offset).cannot("write", &self.file.path)
     }
 
