@@ -211,7 +211,8 @@ impl<'a> Active<'a> {
             sink.codes.write_window(&piece.elements(element_bits(scheme)), codes)?;
             // Of the pieces that share a scale, the first writes it.
             let [height, width] = block_extent(scheme);
-            if piece.rows.start % height == 0 && piece.columns.start % width == 0 {
+            if piece.rows.start.is_multiple_of(height) && piece.columns.start.is_multiple_of(width)
+            {
                 sink.scales.write_window(&piece.scales(scheme), scales)?;
             }
             if let (Some(region), 0) = (sink.tensor_scale, piece.index_in_matrix(0)) {
