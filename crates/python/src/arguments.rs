@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyString, PyType};
 use tensorbits::minifloat::{FloatFormat, FloatType, Rounding};
 
 use crate::array::helpers;
@@ -116,7 +117,12 @@ impl<'py, T: FromStr<Err: Display>> FromPyObject<'_, 'py> for Named<T> {
         if let Ok(name) = object.cast::<PyString>() {
             return parse(name.to_str()?).map(Self);
         }
-        let name = helpers(object.py())?.call_method1("name_of", (object,))?;
+        if object.is_instance_of::<PyType>() || object.is_instance_of::<PyArrayDescr>() {
+            // A dtype's own `name` is worked out in Python, and costs ten small calls.
+            return parse(PyArrayDescr::new(object.py(), object)?.typeobj().name()?.to_str()?)
+                .map(Self);
+        }
+        let name = helpers(object.py())?.call_method1("name_of_torch_type", (object,))?;
         parse(name.extract()?).map(Self)
     }
 }

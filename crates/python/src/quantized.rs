@@ -167,10 +167,11 @@ impl Quantized {
         self.with_parts(py, |ours, _| other.with_parts(py, |theirs, _| Ok(ours == theirs)))
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let (scale, divides) = (self.tensor_scale(), self.tensor_scale_divides());
-        (self.scheme, self.shape(py)?, &self.data, &self.scales, scale, divides, self.axis)
-            .into_pyobject(py)
+        let parts =
+            (self.scheme, self.shape(py)?, &self.data, &self.scales, scale, divides, self.axis);
+        (py.get_type::<Self>(), parts).into_pyobject(py)
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {

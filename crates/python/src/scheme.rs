@@ -77,9 +77,10 @@ impl Scheme {
         PyTuple::new(py, self.0.rules().map(|rule| rule.name()).collect::<Vec<_>>())
     }
 
-    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         // The other three leave nothing of the base.
-        ("mxfp4", self.element(), self.block(py)?, self.scale_type()).into_pyobject(py)
+        let parts = ("mxfp4", self.element(), self.block(py)?, self.scale_type());
+        (py.get_type::<Self>(), parts).into_pyobject(py)
     }
 
     fn __repr__(&self) -> String {

@@ -71,6 +71,13 @@ def test_codes_in_any_memory_order(disguise, call, dtype):
     same(ON_CODES[call](DISGUISES[disguise](clean.astype(dtype))), ON_CODES[call](clean))
 
 
+@pytest.mark.parametrize("dtype", ["float64", ">f4", "bfloat16", E4M3])
+@pytest.mark.parametrize("shape", [(701, 203), (3, 450, 101), (2, 2, 3, 11000)])
+def test_large_transposes(dtype, shape):
+    transposed = normal(*shape).astype(dtype).swapaxes(-1, -2)
+    same(encode(transposed, E4M3), encode(transposed.copy(), E4M3))
+
+
 def test_a_transpose_and_a_broadcast():
     assert encode(np.arange(6.0).reshape(2, 3).T, E2M1).ravel().tolist() == [0, 5, 2, 6, 4, 6]
     assert encode(np.broadcast_to([1.0, 2.0], (2, 2)), E2M1).tolist() == [[2, 4], [2, 4]]

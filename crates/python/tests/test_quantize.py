@@ -151,7 +151,7 @@ VARIED = [*tensorbits.SCHEMES, Scheme("mxint8", block="row"), Scheme("nvfp4", bl
 
 
 @pytest.mark.parametrize("scheme", VARIED, ids=str)
-@pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_pickling(scheme, protocol):
     q = quantize(normal(33, 500), scheme)
     restored = pickle.loads(pickle.dumps(q, protocol))

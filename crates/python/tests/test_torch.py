@@ -1,5 +1,7 @@
 """torch tensors in and out, and torchao's bytes. Skipped where they are not installed."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -85,6 +87,24 @@ def test_packed_fp4():
             call(pairs, E2M1)
     with pytest.raises(TypeError, match="float4_e2m1fn_x2"):
         to_layout(pairs, "fractal_nz")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_data_loader_workers():
+    def prepare(values):
+        return torch.from_numpy(quantize(values, "mxfp4").data)
+
+    values = normal(1024, 1024)
+    expected = prepare(values)
+    loader = torch.utils.data.DataLoader(
+        [values] * 4,
+        batch_size=None,
+        collate_fn=prepare,
+        num_workers=1,
+        multiprocessing_context="fork",
+        timeout=200,
+    )
+    assert [torch.equal(batch, expected) for batch in loader] == [True] * 4
 
 
 def test_flushing_subnormals_changes_no_result():

@@ -4,6 +4,8 @@ Every call takes NumPy arrays, CPU torch tensors, lists and numbers, and returns
 FORMATS, SCHEMES and LAYOUTS list the names that the calls know.
 """
 
+# Loads NumPy now, so that a broken one fails the import and not the first call.
+from tensorbits import _arrays  # noqa: F401
 from tensorbits._native import (
     FORMATS,
     LAYOUTS,

@@ -5,15 +5,20 @@ torch and ml_dtypes are optional: whoever passes one of their objects has import
 
 import importlib
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorbits._native import FORMATS, to_layout
+
 # An array, and the name of the torch type that its integers stand in for, if any.
 View = tuple[NDArray[Any], str | None]
 
-_NOT_IN_NUMPY = ("bfloat16", "float8_", "float4_")
+_NOT_IN_NUMPY = {"bfloat16", "float4_e2m1fn_x2", *FORMATS}
+# From this many elements on, planning a transpose pays even if the plan is used once.
+_PLAN_FROM = 1 << 17
 
 
 def view(x: Any) -> View:
@@ -48,22 +53,45 @@ def _is_torch(x: object, class_name: str) -> bool:
 def _view_tensor(tensor: Any) -> View:
     if not tensor.is_cpu:
         raise TypeError(f"expected a tensor on the CPU, found one on {tensor.device}")
-    name = str(tensor.dtype).removeprefix("torch.")
+    integers, name = _stand_in(tensor.dtype)
     try:
-        if not name.startswith(_NOT_IN_NUMPY):
-            return tensor.numpy(), None
-        torch = sys.modules["torch"]
-        return tensor.view(torch.int16 if name == "bfloat16" else torch.uint8).numpy(), name
-    except RuntimeError as error:
+        return (tensor.view(integers) if name else tensor).numpy(), name
+    except (RuntimeError, TypeError) as error:
         raise TypeError(f"expected a plain dense tensor: {error}") from error
+
+
+@cache
+def _stand_in(dtype: Any) -> tuple[Any, str | None]:
+    """Gives torch's integers of the same size and the type's name, if NumPy lacks the type."""
+    name, torch = name_of_torch_type(dtype), sys.modules["torch"]
+    if name not in _NOT_IN_NUMPY:
+        return None, None
+    return torch.int16 if name == "bfloat16" else torch.uint8, name
 
 
 def contiguous(array: NDArray[Any]) -> NDArray[Any]:
     """Gives a C-contiguous copy in the machine's byte order."""
+    copy = _untransposed(array) if _is_transposed(array) else array.copy()
     if array.dtype.isnative:
-        return array.copy()
-    # Casts between byte orders are not reliable for the types of ml_dtypes.
-    return array.copy().byteswap(inplace=True).view(array.dtype.newbyteorder("="))
+        return copy
+    return copy.byteswap(inplace=True).view(array.dtype.newbyteorder("="))
+
+
+def _is_transposed(array: NDArray[Any]) -> bool:
+    return (
+        array.size >= _PLAN_FROM
+        and array.ndim >= 2
+        and array.itemsize in (1, 2, 4, 8)
+        and not array.dtype.hasobject
+        and array.swapaxes(-1, -2).flags.c_contiguous
+    )
+
+
+def _untransposed(array: NDArray[Any]) -> NDArray[Any]:
+    """Copies transposed matrices as a change from NCHW to NHWC, at several times NumPy's speed."""
+    stored = array.swapaxes(-1, -2).view(f"u{array.itemsize}")
+    images = stored.reshape(-1, *stored.shape[-2:], 1)
+    return to_layout(images, "nhwc", source="nchw").view(array.dtype).reshape(array.shape)
 
 
 def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -97,19 +125,17 @@ def bits_of(fill: Any, dtype: np.dtype[Any]) -> int:
     return int.from_bytes(converted(value, dtype).tobytes(), "little")
 
 
-def name_of(dtype: Any) -> str:
-    """Gives the name of a type of NumPy, ml_dtypes or torch."""
-    if _is_torch(dtype, "dtype"):
-        return str(dtype).removeprefix("torch.")
-    if not isinstance(dtype, type | np.dtype):
+def name_of_torch_type(dtype: Any) -> str:
+    """Gives the name, which is also that in NumPy or ml_dtypes."""
+    if not _is_torch(dtype, "dtype"):
         raise TypeError(f"expected a name or a dtype, found {dtype!r}")
-    return np.dtype(dtype).name
+    return str(dtype).removeprefix("torch.")
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
     """Gives the dtype of NumPy or ml_dtypes with this name."""
     try:
-        module = importlib.import_module("ml_dtypes") if name.startswith(_NOT_IN_NUMPY) else np
+        module = importlib.import_module("ml_dtypes") if name in _NOT_IN_NUMPY else np
     except ImportError:
         raise TypeError(
             f"NumPy has no {name}: install ml_dtypes, or pass a torch tensor as out"

@@ -3,6 +3,7 @@
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use pyo3::{PyTypeInfo, intern};
 use tensorbits::minifloat::{FloatFormat, FloatType, Floats};
 
@@ -22,7 +23,7 @@ pub(crate) struct Input<'py> {
 /// place of a torch type that NumPy lacks.
 pub(super) fn view<'py>(
     object: &Bound<'py, PyAny>,
-    helper: &str,
+    helper: &Bound<'py, PyString>,
 ) -> PyResult<(Bound<'py, PyUntypedArray>, Element)> {
     let (array, name): (Bound<'py, PyUntypedArray>, Option<String>) =
         match PyUntypedArray::is_exact_type_of(object) {
@@ -39,7 +40,7 @@ pub(super) fn view<'py>(
 impl<'py> Input<'py> {
     /// Elements of any type.
     pub(crate) fn any(object: &Bound<'py, PyAny>) -> PyResult<Self> {
-        let (array, element) = view(object, "view")?;
+        let (array, element) = view(object, intern!(object.py(), "view"))?;
         let is_plain =
             array.is_c_contiguous() && array.dtype().is_native_byteorder() != Some(false);
         if is_plain {

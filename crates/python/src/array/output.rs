@@ -2,6 +2,7 @@
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use tensorbits::minifloat::{FloatType, FloatsMut};
 
@@ -58,7 +59,7 @@ impl<'py> Output<'py> {
         dims: &[usize],
         inputs: &[&Input<'py>],
     ) -> PyResult<Self> {
-        let (array, element) = view(out, "view_to_write")?;
+        let (array, element) = view(out, intern!(out.py(), "view_to_write"))?;
         let dtype = array.dtype();
         let is_native = dtype.is_native_byteorder() != Some(false);
         if !is_native || !accept(element, &dtype) {
