@@ -93,5 +93,5 @@ fn check_types(environment: &Environment) -> Result<()> {
         execute(environment.module("mypy").args(files))?;
     }
     let mut stubtest = environment.module("mypy.stubtest");
-    execute(stubtest.args(["--mypy-config-file", ".mypy.ini", "tensorbits"]))
+    execute(stubtest.args(["--mypy-config-file", ".mypy.ini", "tensorbits._native"]))
 }
