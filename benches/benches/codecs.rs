@@ -4,6 +4,7 @@
 
 use std::hint::black_box;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use criterion::{Criterion, criterion_group, criterion_main};
 use tensorbits::minifloat::{Decoder, Encoder, FloatFormat, Rounding, largest_magnitude};
 use tensorbits::quant::{Quantizer, ScaleRule, Scheme, matmul_transposed};
@@ -63,10 +64,15 @@ fn casts(criterion: &mut Criterion) {
             }
             group.bench_function("tensorbits", |b| b.iter(|| encoder.encode_into(&*values, codes)));
             group.finish();
-            race(criterion, &format!("decode {format}, {size}, out="), count)
-                .bench_function("tensorbits", |b| {
-                    b.iter(|| decoder.decode_into(codes, &mut *decoded))
+            let mut group = race(criterion, &format!("decode {format}, {size}, out="), count);
+            group.bench_function("tensorbits", |b| {
+                b.iter(|| decoder.decode_into(codes, &mut *decoded))
+            });
+            if format == FloatFormat::E4M3FN {
+                group.bench_function(MOVE_BYTES, |b| {
+                    b.iter(|| read_then_write(cast_slice(codes), cast_slice_mut(decoded)))
                 });
+            }
         }
     }
 }

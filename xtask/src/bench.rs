@@ -43,7 +43,7 @@ fn criterion(part: &str) -> Result<Vec<Measurement>> {
     let results = tempfile::tempdir()?;
     let mut command =
         cargo(["bench", "--quiet", "--package", "tensorbits-benches", "--bench", part]);
-    capture(command.args(["--", "--noplot"]).env("CRITERION_HOME", results.path()))?;
+    capture(command.args(["--", "--noplot", "--quiet"]).env("CRITERION_HOME", results.path()))?;
     let mut found = Vec::new();
     for race in results.path().read_dir()? {
         for entrant in race?.path().read_dir()? {

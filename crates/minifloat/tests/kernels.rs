@@ -214,3 +214,24 @@ fn f64_narrows_to_16_bits_in_one_rounding() {
     convert(&[(1.0 + 1.0 / 256.0_f64).next_up()], &mut brain).unwrap();
     assert_eq!((half[0].to_bits(), brain[0].to_bits()), (0x3C01, 0x3F81));
 }
+
+#[test]
+fn scalar_types_round_each_side_of_an_f64_tie_as_the_scalar_function_does() {
+    fn check<F: StaticFormat>() {
+        for draw in (0..16).flat_map(|kind| (0..512).map(move |bits| [kind, bits])) {
+            let value = value_near(F::FORMAT, 127, draw);
+            if let Ok(expected) = Encoder::new(F::FORMAT).encode_one(value) {
+                assert_eq!(
+                    Minifloat::<F>::from_f64(value).to_bits(),
+                    expected,
+                    "{} {value:e}",
+                    F::FORMAT
+                );
+            }
+        }
+    }
+    check::<formats::E4M3FN>();
+    check::<formats::E5M2FNUZ>();
+    check::<formats::E3M4>();
+    check::<formats::E2M1>();
+}

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::thread;
 
 use tensorbits::minifloat::{
-    Decoder, Encoder, Float, FloatFormat, Overflow, Rounding, SimdLevel, bf16, f16, unpack,
+    self, Decoder, Encoder, Float, FloatFormat, Overflow, Rounding, SimdLevel, bf16, f16, unpack,
 };
 
 use crate::Recorder;
@@ -23,6 +23,33 @@ pub(crate) fn at_each_level(mut check: impl FnMut(SimdLevel)) {
 pub(crate) enum Nans {
     Covered,
     Skipped,
+}
+
+/// The conversion of the scalar type that does what `encoder` does, if there is one.
+fn scalar_type(encoder: Encoder) -> Option<fn(f64) -> u8> {
+    macro_rules! among {
+        ($($name:ident),*) => {
+            [$((minifloat::$name::FORMAT, (|value| minifloat::$name::from_f64(value).to_bits()) as fn(f64) -> u8)),*]
+        };
+    }
+    let types = among!(
+        F8E4M3Fn,
+        F8E5M2,
+        F8E4M3Fnuz,
+        F8E5M2Fnuz,
+        F8E4M3B11Fnuz,
+        F8E4M3,
+        F8E3M4,
+        F8E8M0Fnu,
+        HiFloat8,
+        F6E2M3Fn,
+        F6E3M2Fn,
+        F4E2M1Fn,
+        F4E1M2
+    );
+    types
+        .into_iter()
+        .find_map(|(format, convert)| (Encoder::new(format) == encoder).then_some(convert))
 }
 
 /// Encodes `values` singly, in bulk and packed.
@@ -49,6 +76,9 @@ pub(crate) fn check_encoding<T: Float>(
         &"singly",
         values.iter().map_while(|&value| encoder.encode_one(value.into()).ok()).collect(),
     );
+    if let Some(convert) = scalar_type(encoder) {
+        compare(&"scalar type", values.iter().map(|&value| convert(value.into())).collect());
+    }
     at_each_level(|level| {
         compare(&level, encoder.encode(values).unwrap_or_default());
         let bits = encoder.format().bits();
@@ -143,10 +173,11 @@ pub(crate) fn check_format(
     }
 }
 
-/// All 2^32 inputs, singly and at the best level. A NaN must stay NaN, or be refused.
+/// All 2^32 inputs, through the scalar type and at the best level. A NaN must stay NaN, or be refused.
 fn check_every_f32(case: &str, encoder: Encoder, list: &RunList, recorder: &mut Recorder) {
     const CHUNK: u32 = 1 << 14;
     let format = encoder.format();
+    let convert = scalar_type(encoder).expect("each format has a scalar type");
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let share = |thread: usize| {
         let mut recorder = Recorder::default();
@@ -163,7 +194,7 @@ fn check_every_f32(case: &str, encoder: Encoder, list: &RunList, recorder: &mut 
             right &= numbers
                 .iter()
                 .zip(&*of_numbers)
-                .all(|(&value, &code)| encoder.encode_one(value.into()) == Ok(code));
+                .all(|(&value, &code)| convert(value.into()) == code);
             if let Some(last) = numbers.last() {
                 right &= list.within(first..=last.to_bits()).all(|(run, code)| {
                     let run = (run.start() - first) as usize..=(run.end() - first) as usize;

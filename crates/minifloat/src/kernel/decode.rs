@@ -55,6 +55,7 @@ impl DecodeKernel<'_> {
     }
 
     /// Each row is a function of its own, in which what the row names is constant.
+    #[allow(clippy::needless_update, reason = "some rows name every field")]
     fn select_loop(
         &self,
         codes: &[u8],
@@ -103,6 +104,7 @@ impl Shape {
     ) -> bool {
         let width = S::u8s::LEN;
         let mut seen = S::u8s::splat(simd, 0);
+
         for (index, out) in out.chunks_exact_mut(width * target.size()).enumerate() {
             let start = index * width;
             let codes = load_codes(simd, codes, self.stored_bits, start);
@@ -115,11 +117,7 @@ impl Shape {
             let [high, low] = tables.top_bytes(simd, self, order_for_widening(simd, codes));
             let values = from_top_bytes(simd, high, low);
             let values = four!(k => S::f32s::from_bits(values[k]));
-            let scales = match scales {
-                Some(scales) => Some(scales.group(simd, start)),
-                None => None,
-            };
-            store_values(simd, values, scales, target, out);
+            store_values(simd, values, scales, start, target, out);
         }
         self.stored_bits == self.bits || u32::from(seen.reduce_max()) >> self.bits == 0
     }
@@ -129,7 +127,8 @@ impl Shape {
 fn store_values<S: Simd>(
     simd: S,
     values: [S::f32s; 4],
-    scales: Option<[S::f32s; 4]>,
+    scales: Option<Scales<'_>>,
+    start: usize,
     target: FloatType,
     out: &mut [u8],
 ) {
@@ -138,7 +137,7 @@ fn store_values<S: Simd>(
         four!(k => {
             let (mut first, mut second) = values[k].widen();
             if let Some(scales) = scales {
-                let scales = scales[k].widen();
+                let scales = scales.vector(simd, start + k * S::f32s::LEN).widen();
                 (first, second) = (first * scales.0, second * scales.1);
             }
             store::<S, _, 2>([first, second], &mut out[2 * k * S::u8s::LEN..]);
@@ -146,7 +145,10 @@ fn store_values<S: Simd>(
         return;
     }
     let [a, b, c, d] = match scales {
-        Some(scales) => four!(k => (values[k] * scales[k]).to_bits()),
+        Some(scales) => {
+            let scales = scales.group(simd, start);
+            four!(k => (values[k] * scales[k]).to_bits())
+        }
         None => four!(k => values[k].to_bits()),
     };
     match target {

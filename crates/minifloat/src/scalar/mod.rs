@@ -1,5 +1,6 @@
 //! One value of a format that is known at compile time.
 
+mod nearest;
 #[cfg(feature = "num-traits")]
 mod num;
 mod ops;
@@ -134,6 +135,9 @@ impl<F: StaticFormat> Minifloat<F> {
     /// [`try_from_f64`](Self::try_from_f64) reports it.
     #[inline]
     pub const fn from_f64(value: f64) -> Self {
+        if Self::HAS_ANCHORS && !value.is_nan() {
+            return Self(Self::by_anchor(value), PhantomData);
+        }
         Self::from_f64_with(value, F::FORMAT.standard_rounding(), Overflow::Saturate)
     }
 
