@@ -22,3 +22,13 @@ struct PortingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/graph-and-layouts.md")]
 struct GraphsAndLayouts;
+
+/// Runs the examples in the page on formats as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/formats.md")]
+struct Formats;
+
+/// Runs the README's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
