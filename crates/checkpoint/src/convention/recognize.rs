@@ -273,6 +273,10 @@ fn find_parts<'a>(codes: &'a Tensor, unclaimed: &Unclaimed<'a>) -> Option<Parts<
     unclaimed.get(&*codes.name)?;
     SPELLINGS.iter().find_map(|spelling| {
         let name = codes.name.strip_suffix(spelling.codes)?;
+        // A scale that has scales of its own is no weight.
+        if SCALE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+            return None;
+        }
         let part = |ending: &str| unclaimed.get(&*[name, ending].concat()).copied();
         let tensor_scale = match spelling.tensor_scale {
             Some((ending, kind)) => Some((part(ending)?, kind)),

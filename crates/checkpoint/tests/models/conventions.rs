@@ -288,7 +288,10 @@ fn an_unknown_convention_never_passes_as_plain() {
     let rotated =
         json!({"quant_method": "compressed-tensors", "transform_config": {"config_groups": {}}});
     let folder = |stated| bench.folder(&config(stated), &tensors([plain()]));
+    let one = Tensor::f32(&[1], &[1.0]);
+    let nested = tensors([("a.weight_scale", fp8(&[2, 2])), ("a.weight_scale_scale", one)]);
     let cases = [
+        (bench.file(&nested), "no quantised weight"),
         (folder(json!({"quant_method": "gptq"})), "GPTQ"),
         (folder(json!({"quant_method": "awq"})), "AWQ"),
         (folder(json!({"quant_method": "bitsandbytes"})), "bitsandbytes"),
