@@ -19,7 +19,7 @@ const TASKS: &[Task] = &[
     ("ci", "[STEP]...  run every check that needs only a Rust toolchain, or the steps named", ci::run),
     ("conformance", "[--exhaustive] [--vectors DIR]  run the cross-crate suite", conformance::run),
     ("python", "[PYTEST ARGUMENT]...  build and test the Python package, and lint all Python", python::run),
-    ("neon", " run the suite and the kernels' tests for 64-bit Arm under qemu-user", neon::run),
+    ("neon", " run the suite and the kernels' tests for 64-bit Arm (needs qemu-user and a cross toolchain)", neon::run),
     ("install", " install from git and from the packaged crates, and use both outside the checkout", install::run),
     ("bench", "[PART]...  run the benchmarks beside the peers and print one table of ratios", bench::run),
 ];

@@ -8,7 +8,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::cargo::{cargo, execute};
 
@@ -28,11 +28,11 @@ pub(crate) fn run(suite_arguments: &[OsString]) -> Result<()> {
         }
         command
     };
-    let needs =
-        "this needs qemu-aarch64, aarch64-linux-gnu-gcc and Rust's aarch64 standard library";
     let mut tests = for_arm("test");
-    tests.args(["--quiet", "--tests"]).args(KERNELS.map(|name| format!("--package={name}")));
-    execute(&mut tests).context(needs)?;
+    tests
+        .args(["--quiet", "--tests", "--no-fail-fast"])
+        .args(KERNELS.map(|name| format!("--package={name}")));
+    execute(&mut tests)?;
     execute(
         for_arm("run").args(["--package", "tensorbits-conformance", "--"]).args(suite_arguments),
     )

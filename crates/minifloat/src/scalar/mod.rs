@@ -112,8 +112,8 @@ impl<F: StaticFormat> Minifloat<F> {
     };
 
     const fn constant(value: f32) -> Self {
-        let wide = if value.is_nan() { f64::NAN } else { value as f64 };
-        let constant = Self::from_f64_with(wide, Rounding::NearestEven, Overflow::NonFinite);
+        let constant =
+            Self::from_f64_with(widen(value), Rounding::NearestEven, Overflow::NonFinite);
         let exact = constant.to_f32() == value || (constant.is_nan() && value.is_nan());
         assert!(exact, "the format has no such value");
         constant
@@ -144,7 +144,7 @@ impl<F: StaticFormat> Minifloat<F> {
     /// As [`from_f64`](Self::from_f64).
     #[inline]
     pub const fn from_f32(value: f32) -> Self {
-        Self::from_f64(value as f64)
+        Self::from_f64(widen(value))
     }
 
     /// As [`from_f64`](Self::from_f64).
@@ -199,7 +199,7 @@ impl<F: StaticFormat> Minifloat<F> {
 
     /// As [`try_from_f64`](Self::try_from_f64).
     pub const fn try_from_f32(value: f32) -> Result<Self, MinifloatError> {
-        Self::try_from_f64(value as f64)
+        Self::try_from_f64(widen(value))
     }
 
     /// As [`try_from_f64`](Self::try_from_f64), but also fails if `value` would be rounded.
@@ -221,7 +221,7 @@ impl<F: StaticFormat> Minifloat<F> {
     /// The value, exactly.
     #[inline]
     pub const fn to_f64(self) -> f64 {
-        self.to_f32() as f64
+        widen(self.to_f32())
     }
 
     /// The nearest f16, which is exact for every built-in format but E8M0.
@@ -339,5 +339,15 @@ impl<F: StaticFormat> Minifloat<F> {
     #[inline]
     const fn exactly(value: f64) -> Self {
         Self::from_f64_with(value, Rounding::TowardZero, Overflow::NonFinite)
+    }
+}
+
+/// A plain cast is free to change the sign of a NaN, and does when it is folded for Arm.
+#[inline(always)]
+const fn widen(value: f32) -> f64 {
+    if value.is_nan() {
+        f64::NAN.copysign(if value.is_sign_negative() { -1.0 } else { 1.0 })
+    } else {
+        value as f64
     }
 }
