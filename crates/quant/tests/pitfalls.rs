@@ -154,3 +154,14 @@ fn the_two_tensor_scales_are_reciprocal() {
     assert_eq!(TensorScale::multiplier_for(5376.0), TensorScale::Multiplier(2.0));
     assert_eq!(TensorScale::divisor_for(5376.0), TensorScale::Divisor(0.5));
 }
+
+#[test]
+fn mx_search_goes_down_for_small_values_and_up_for_a_clipped_one() {
+    let search = Quantizer::new(Scheme::MXFP4).rule(ScaleRule::Search);
+    // At half the scale the maximum loses (amax - 3)^2, against (amax - 4)^2 + 31 / 16.
+    let mut values = [0.25; 32];
+    for (amax, scale) in [(4.0, 126), (4.46, 126), (4.47, 127), (7.0, 127), (7.01, 128)] {
+        values[0] = amax;
+        assert_eq!(round_trip(search, &values).0, [scale], "{amax}");
+    }
+}

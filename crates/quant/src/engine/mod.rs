@@ -5,6 +5,7 @@
 //! each row padded to whole vectors, which is what the element kernels see. Small blocks make cells
 //! of one panel, so their values come from memory once.
 
+mod contest;
 mod dequantize;
 mod maxima;
 mod measure;

@@ -194,7 +194,7 @@ impl Worker<'_> {
             scaler.choose(self.task.rule, maxima, multipliers, stored);
         }
         if self.task.rule == ScaleRule::Search {
-            scratch.search.improve(partition, &last, scaler, values, stored);
+            scratch.search.improve(partition, &last, scaler, (values, maxima), stored);
         }
         let stored = self.shared.unwrap_or(stored);
         let reciprocals = (scaler.scale_type == ScaleType::E8M0).then(|| {

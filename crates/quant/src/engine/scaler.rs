@@ -104,18 +104,6 @@ impl Scaler {
             }
         }
     }
-
-    /// The steps from the standard scale's code that `search` tries, the standard one first, and
-    /// the codes that it may reach.
-    pub(super) fn candidates(&self) -> (&'static [i8], RangeInclusive<u8>) {
-        if self.scale_type == ScaleType::E4M3 {
-            return (&[0, -2, -1, 1, 2, 3, 4, 5, 6], 1..=F8E4M3Fn::MAX.to_bits());
-        }
-        // With four exponent bits, a smaller scale only clips. A scale above these codes could
-        // round a value up past the range of f32.
-        let steps: &[i8] = if self.element.exponent_bits() >= 4 { &[0, 1] } else { &[0, -1, 1] };
-        (steps, 0..=(254 - self.element.largest_exponent().max(0)) as u8)
-    }
 }
 
 #[inline]

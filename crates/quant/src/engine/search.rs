@@ -1,38 +1,27 @@
-//! The `search` rule: each block tries the scales near its standard one.
-//!
-//! Each lane works on a block of its own, so a block's errors are added in the same order at every
-//! vector width. Runs along a row are transposed to get there; blocks down the columns lie so.
+//! The `search` rule: which scales each block tries beside its standard one.
 
 use fearless_simd::dispatch;
-use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::{EXPONENT, load};
+use tensorbits_minifloat::kernel::lanes::EXPONENT;
 use tensorbits_minifloat::kernel::{Grid, level};
+use tensorbits_minifloat::{F8E4M3Fn, FloatFormat};
 
+use super::contest::Contest;
 use super::panel::Panel;
 use super::partition::Partition;
 use super::{Buffer, Scaler};
 use crate::ScaleType;
 
-/// A candidate must win by more than the rounding of the f32 sums, or it could win a true tie.
-const CLEARLY_LESS: f32 = 1.0 - 16.0 * f32::EPSILON;
+/// NVFP4's candidates, as steps from the standard scale's code. A wider range gains nothing.
+const E4M3_STEPS: [i8; 9] = [0, -2, -1, 1, 2, 3, 4, 5, 6];
 
 #[derive(Default)]
 pub(super) struct Search {
+    rivals: Buffer<u8>,
+    contested: Buffer<u32>,
+    gathered: Buffer<u8>,
     codes: Buffer<u8>,
     multipliers: Buffer<f32>,
     winners: Buffer<u32>,
-}
-
-struct Contest<'a> {
-    values: &'a [u8],
-    /// The bytes from one row to the next, if the blocks run down the columns.
-    pitch: Option<usize>,
-    /// A row of blocks for each candidate, padded to whole vectors.
-    multipliers: &'a [f32],
-    codes: &'a [u8],
-    padded_blocks: usize,
-    grid: Grid,
-    largest: f32,
 }
 
 impl Search {
@@ -42,131 +31,129 @@ impl Search {
         partition: &Partition,
         panel: &Panel,
         scaler: &Scaler,
-        values: &[u8],
+        (values, maxima): (&[u8], &[u32]),
         stored: &mut [u8],
     ) {
         let Some(grid) = Grid::of(scaler.element) else { return };
-        let (steps, limits) = scaler.candidates();
-        let ((least, most), padded_blocks) =
-            (limits.into_inner(), stored.len().next_multiple_of(16));
-        let codes = self.codes.get(steps.len() * padded_blocks);
-        dispatch!(level(), _ => for (codes, &step) in codes.chunks_mut(padded_blocks).zip(steps) {
-            for (code, &standard) in codes.iter_mut().zip(&*stored) {
-                *code = standard.saturating_add_signed(step).max(least).min(most.max(standard));
-            }
-        });
-        let multipliers = self.multipliers.get(codes.len());
-        scaler.multipliers(codes, multipliers);
+        let run = partition.geometry.block_rows * partition.geometry.block_columns;
+        let pitch = (partition.geometry.block_rows > 1).then_some(4 * panel.stride);
+        let powers_of_two = scaler.scale_type == ScaleType::E8M0;
+        let mut decide = |values: &[u8], codes: &[u8], padded_blocks: usize| {
+            let multipliers = self.multipliers.get(codes.len());
+            scaler.multipliers(codes, multipliers);
+            let largest = scaler.element.largest();
+            let contest = Contest {
+                values,
+                run,
+                pitch,
+                codes,
+                multipliers,
+                padded_blocks,
+                powers_of_two,
+                grid,
+                largest,
+            };
+            contest.decide(self.winners.get(padded_blocks));
+        };
 
-        let geometry = &partition.geometry;
-        let pitch = (geometry.block_rows > 1).then_some(4 * panel.stride);
-        let largest = scaler.element.largest();
-        let contest = Contest { values, pitch, multipliers, codes, padded_blocks, grid, largest };
-        let winners = self.winners.get(padded_blocks);
-        match (geometry.block_rows * geometry.block_columns, scaler.scale_type) {
-            (32, ScaleType::E8M0) => {
-                dispatch!(level(), simd => contest.run::<_, 32, true>(simd, winners))
+        let padded = stored.len().next_multiple_of(16);
+        if powers_of_two && pitch.is_none() {
+            // Most blocks have no rival, so the others are gathered.
+            let rivals = self.rivals.get(stored.len());
+            Rivalry::new(scaler.element, run).fill(maxima, stored, rivals);
+            let contested = differences(stored, rivals, self.contested.get(stored.len()));
+            let padded = contested.len().next_multiple_of(16);
+            let (codes, gathered) =
+                (self.codes.get(2 * padded), self.gathered.get(4 * run * padded));
+            for (place, &block) in contested.iter().enumerate() {
+                (codes[place], codes[padded + place]) =
+                    (stored[block as usize], rivals[block as usize]);
             }
-            (32, _) => dispatch!(level(), simd => contest.run::<_, 32, false>(simd, winners)),
-            _ => dispatch!(level(), simd => contest.run::<_, 16, false>(simd, winners)),
+            dispatch!(level(), _ => match run {
+                16 => gather::<64>(values, contested, gathered),
+                _ => gather::<128>(values, contested, gathered),
+            });
+            decide(gathered, codes, padded);
+            for (&block, &winner) in contested.iter().zip(&*self.winners.get(padded)) {
+                stored[block as usize] = winner as u8;
+            }
+            return;
         }
-        for (stored, &winner) in stored.iter_mut().zip(&*winners) {
+
+        let codes = self.codes.get(padded * if powers_of_two { 2 } else { E4M3_STEPS.len() });
+        if powers_of_two {
+            codes[..stored.len()].copy_from_slice(stored);
+            Rivalry::new(scaler.element, run).fill(maxima, stored, &mut codes[padded..]);
+        } else {
+            dispatch!(level(), _ => for (codes, step) in codes.chunks_mut(padded).zip(E4M3_STEPS) {
+                for (code, &standard) in codes.iter_mut().zip(&*stored) {
+                    *code = standard.saturating_add_signed(step).clamp(1, F8E4M3Fn::MAX.to_bits());
+                }
+            });
+        }
+        decide(values, codes, padded);
+        for (stored, &winner) in stored.iter_mut().zip(&*self.winners.get(padded)) {
             *stored = winner as u8;
         }
     }
 }
 
-impl Contest<'_> {
-    /// Writes each block's best code. NaN stays NaN: its error is NaN, which is never beaten.
-    #[inline(always)]
-    fn run<S: Simd, const RUN: usize, const POWERS: bool>(&self, simd: S, winners: &mut [u32]) {
-        let lanes = S::f32s::LEN;
-        for (index, winners) in winners.chunks_exact_mut(lanes).enumerate() {
-            let first = index * lanes;
-            // A power of two brings the standard scale near 1, which keeps the squares in range.
-            let standard = S::f32s::from_slice(simd, &self.multipliers[first..][..lanes]).to_bits();
-            let exponent = (standard & EXPONENT).max(1 << 23).min(253 << 23);
-            let normaliser = S::f32s::from_bits(S::u32s::splat(simd, 254 << 23) - exponent);
-            let mut values = self.blocks_in_lanes::<S, RUN>(simd, first);
-            for value in &mut values {
-                *value = value.abs() * normaliser;
-            }
+/// Which of the powers of two beside `floor` could beat it, told from the block's maximum alone.
+///
+/// Twice the scale adds no value up to the largest element, so it can only win if the maximum is
+/// over half a step beyond that. Half the scale gains at most (least step / 2)² on each of the other
+/// values. It loses at least g² + 2 g d on the maximum, which lies d above the start of the top
+/// binade, and that lies g above half the largest element.
+struct Rivalry {
+    /// The maximum's f32 fraction bits above which twice the scale may win.
+    up_above: u32,
+    /// Those below which half the scale may win.
+    down_below: u32,
+    /// A larger scale could round a value up past the range of f32.
+    highest_code: u8,
+}
 
-            let (mut winner, mut to_beat) = (standard, normaliser);
-            for at in (first..self.codes.len()).step_by(self.padded_blocks) {
-                let scale =
-                    S::f32s::from_slice(simd, &self.multipliers[at..][..lanes]) * normaliser;
-                let error = self.squared_error::<S, RUN, POWERS>(simd, &values, scale);
-                let codes = &self.codes[at..][..lanes];
-                let code = S::u32s::from_fn(simd, |lane| codes[lane].into());
-                let better = error.simd_lt(to_beat) | S::mask32s::splat(simd, at == first);
-                to_beat = better.select(error * CLEARLY_LESS, to_beat);
-                winner = better.select(code, winner);
-            }
-            winner.store_slice(winners);
+impl Rivalry {
+    fn new(element: FloatFormat, run: usize) -> Self {
+        let largest = element.largest();
+        let (binade, fraction) =
+            (f32::from_bits(largest.to_bits() & EXPONENT), largest.to_bits() & !EXPONENT);
+        let (gap, half_step) =
+            (1.0 - largest / binade / 2.0, element.least_positive() / binade / 2.0);
+        let most_gained = run as f32 * half_step * half_step;
+        Self {
+            up_above: fraction + (1 << (22 - element.mantissa_bits())),
+            down_below: ((most_gained - gap * gap) / (2.0 * gap) * (1 << 23) as f32) as u32,
+            highest_code: (254 - element.largest_exponent().max(0)) as u8,
         }
     }
 
-    /// Vector j holds value j of each block from `first` on.
-    #[inline(always)]
-    fn blocks_in_lanes<S: Simd, const RUN: usize>(&self, simd: S, first: usize) -> [S::f32s; RUN] {
-        let (start, step) = match self.pitch {
-            Some(pitch) => (4 * first, pitch),
-            None => (4 * first * RUN, S::u8s::LEN),
-        };
-        let mut vectors = [S::f32s::splat(simd, 0.0); RUN];
-        let values = self.values.get(start..).unwrap_or(&[]);
-        if self.pitch.is_some() || values.len() < RUN * S::u8s::LEN {
-            for (vector, bytes) in vectors.iter_mut().zip(values.chunks(step)) {
-                *vector = load(simd, bytes).bitcast();
-            }
-        } else {
-            for (index, vector) in vectors.iter_mut().enumerate() {
-                *vector = load(simd, &values[index * S::u8s::LEN..]).bitcast();
-            }
-        }
-        if self.pitch.is_some() {
-            return vectors;
-        }
-        let vectors = unshuffle::<S, RUN>(unshuffle::<S, RUN>(vectors));
-        let vectors = unshuffle::<S, RUN>(unshuffle::<S, RUN>(vectors));
-        if RUN == 32 { unshuffle::<S, RUN>(vectors) } else { vectors }
-    }
-
-    /// The reciprocal can move a tie to the other neighbour, which is as far away. The error itself
-    /// is taken as dequantising would, so scales that give the same values tie exactly.
-    #[inline(always)]
-    fn squared_error<S: Simd, const RUN: usize, const POWERS: bool>(
-        &self,
-        simd: S,
-        magnitudes: &[S::f32s; RUN],
-        scale: S::f32s,
-    ) -> S::f32s {
-        let one = S::f32s::splat(simd, 1.0);
-        let (reciprocal, unit) = if POWERS { (one, scale) } else { (one / scale, one) };
-        let largest = (unit * self.largest).to_bits();
-        let mut sums = [S::f32s::splat(simd, 0.0); 4];
-        for magnitudes in magnitudes.as_chunks::<4>().0 {
-            for (sum, &magnitude) in sums.iter_mut().zip(magnitudes) {
-                // A power of two can scale the grid in place of the values.
-                let scaled = if POWERS { magnitude } else { magnitude * reciprocal };
-                let nearest = self
-                    .grid
-                    .nearest_value::<S>(S::f32s::from_bits(scaled.to_bits().min(largest)), unit);
-                let error = magnitude - if POWERS { nearest } else { nearest * scale };
-                *sum += error * error;
-            }
-        }
-        (sums[0] + sums[1]) + (sums[2] + sums[3])
+    /// A block without a rival gets its standard scale again.
+    fn fill(&self, maxima: &[u32], standard: &[u8], rivals: &mut [u8]) {
+        let Self { up_above, down_below, highest_code } = *self;
+        dispatch!(level(), _ => for ((rival, &code), &maximum) in rivals.iter_mut().zip(standard).zip(maxima) {
+            // The fraction of a subnormal says nothing.
+            let (fraction, subnormal) = (maximum & !EXPONENT, (1..1 << 23).contains(&maximum));
+            let up = ((fraction > up_above) | subnormal) & (code < highest_code);
+            let down = (fraction < down_below) & (code > 0) & (code < u8::MAX);
+            *rival = code + u8::from(up) - u8::from(down & !up);
+        });
     }
 }
 
-/// Moves the lowest bit of each value's place to the top.
-#[inline(always)]
-fn unshuffle<S: Simd, const RUN: usize>(before: [S::f32s; RUN]) -> [S::f32s; RUN] {
-    let mut after = before;
-    for pair in 0..RUN / 2 {
-        (after[pair], after[pair + RUN / 2]) = before[2 * pair].deinterleave(before[2 * pair + 1]);
+/// The indexes at which two slices differ.
+fn differences<'a>(left: &[u8], right: &[u8], out: &'a mut [u32]) -> &'a [u32] {
+    let mut count = 0;
+    for ((left, right), index) in left.iter().zip(right).zip(0..) {
+        out[count] = index;
+        count += usize::from(left != right);
     }
-    after
+    &out[..count]
+}
+
+#[inline(always)]
+fn gather<const BYTES: usize>(values: &[u8], blocks: &[u32], out: &mut [u8]) {
+    for (out, &block) in out.as_chunks_mut::<BYTES>().0.iter_mut().zip(blocks) {
+        *out = values.as_chunks().0[block as usize];
+    }
 }

@@ -169,9 +169,9 @@ fn best_scale(
             })
             .sum()
     };
-    let candidates = match (case.scheme.scale_type(), element.bits()) {
-        (ScaleType::E4M3, _) => standard.saturating_sub(2).max(1)..=(standard + 6).min(0x7E),
-        _ if element.largest() > 400.0 => standard..=standard + 1,
+    let candidates = match case.scheme.scale_type() {
+        ScaleType::E4M3 => standard.saturating_sub(2).max(1)..=(standard + 6).min(0x7E),
+
         _ => standard.saturating_sub(1)..=standard + 1,
     };
     let slack = 1e-6 * block.iter().map(|&at| f64::from(values[at]).powi(2)).sum::<f64>();
