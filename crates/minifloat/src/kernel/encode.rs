@@ -12,7 +12,8 @@ use fearless_simd::prelude::*;
 
 use super::batch::{BATCH, in_batches, padded};
 use super::lanes::{
-    ByteTable, EXPONENT, MAGNITUDE, Upcoming, four, load_group, low_bytes, sign_bytes,
+    ByteTable, EXPONENT, MAGNITUDE, Upcoming, four, limit_magnitude, load_group, low_bytes,
+    sign_bytes,
 };
 use super::pack::store_codes;
 use super::position::{Grid, power_of_two_position, tapered_position, tapered_ranks_away};
@@ -203,20 +204,27 @@ impl EncodeKernel {
     #[inline(always)]
     fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let width = S::u8s::LEN;
-        let mut any_nan = false;
+        let (ceiling, mut any_nan) = (self.ceilings[0].max(self.ceilings[1]), false);
         for (index, values) in input.values.chunks_exact(4 * width).enumerate() {
             let start = index * width;
             input.upcoming.prefetch(simd, start);
             let values = load_group(simd, values);
             let sizes = four!(k => values[k] & MAGNITUDE);
-            let scaled = scale(simd, sizes, input.scaling, start);
+            // Scaling first leaves one step that both drops the sign and limits.
+            let scaled = match input.scaling {
+                Scaling::None => four!(k => sizes[k].min(ceiling)),
+                scaling => {
+                    let scaled = scale(simd, values, scaling, start);
+                    four!(k => limit_magnitude(simd, scaled[k], ceiling))
+                }
+            };
             let random = match self.method {
                 Method::Random => load_group(simd, bytemuck::cast_slice(&input.random[start..])),
                 _ => sizes,
             };
             let mut ranks = if (self.family, self.method) == (Family::Tapered, Method::Half) {
-                let [a, b] = tapered_ranks_away(simd, [scaled[0], scaled[1]], self.ceilings[0]);
-                let [c, d] = tapered_ranks_away(simd, [scaled[2], scaled[3]], self.ceilings[0]);
+                let [a, b] = tapered_ranks_away(simd, [scaled[0], scaled[1]]);
+                let [c, d] = tapered_ranks_away(simd, [scaled[2], scaled[3]]);
                 [a, b, c, d]
             } else {
                 four!(k => self.rank(simd, values[k], scaled[k], random[k]))
@@ -242,7 +250,7 @@ impl EncodeKernel {
         let negative = value.cast_signed().simd_lt(0);
         let magnitude = match method {
             Method::Addend => scaled.min(by_sign(simd, negative, self.ceilings)),
-            _ => scaled.min(self.ceilings[0]),
+            _ => scaled,
         };
         let position = match family {
             _ if method == Method::Processor => return grid.nearest_rank(simd, magnitude),
@@ -302,19 +310,19 @@ fn by_sign<S: Simd>(simd: S, negative: S::mask32s, choices: [u32; 2]) -> S::u32s
 #[inline(always)]
 fn scale<S: Simd>(
     simd: S,
-    sizes: [S::u32s; 4],
+    values: [S::u32s; 4],
     scaling: Scaling<'_>,
     start: usize,
 ) -> [S::u32s; 4] {
     match scaling {
-        Scaling::None => sizes,
+        Scaling::None => values,
         Scaling::Multiply(scales) => {
             let scales = scales.group(simd, start);
-            four!(k => (S::f32s::from_bits(sizes[k]) * scales[k]).to_bits())
+            four!(k => (S::f32s::from_bits(values[k]) * scales[k]).to_bits())
         }
         Scaling::Divide(scales) => {
             let scales = scales.group(simd, start);
-            four!(k => (S::f32s::from_bits(sizes[k]) / scales[k]).to_bits())
+            four!(k => (S::f32s::from_bits(values[k]) / scales[k]).to_bits())
         }
     }
 }

@@ -92,6 +92,16 @@ impl Upcoming {
 #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
 fn prefetch<S: Simd>(_: S, _: *const u8) {}
 
+/// The lesser of each f32's magnitude and `ceiling`, as bits. A NaN gives anything.
+#[inline(always)]
+pub(crate) fn limit_magnitude<S: Simd>(simd: S, values: S::u32s, ceiling: u32) -> S::u32s {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    if let Some(limited) = x86::limit_magnitude(simd, values, ceiling) {
+        return limited;
+    }
+    (values & MAGNITUDE).min(S::u32s::splat(simd, ceiling))
+}
+
 /// The lowest byte of each lane.
 #[inline(always)]
 pub(crate) fn low_bytes<S: Simd>(simd: S, group: [S::u32s; 4]) -> S::u8s {

@@ -125,13 +125,9 @@ pub(crate) fn tapered_position<S: Simd>(simd: S, magnitude: S::u32s) -> S::u32s 
 /// The nearest ranks, ties away, in the low bytes of the lanes. Those ties need only the top halves
 /// of the bits, so two vectors share one.
 #[inline(always)]
-pub(crate) fn tapered_ranks_away<S: Simd>(
-    simd: S,
-    [first, second]: [S::u32s; 2],
-    ceiling: u32,
-) -> [S::u32s; 2] {
+pub(crate) fn tapered_ranks_away<S: Simd>(simd: S, [first, second]: [S::u32s; 2]) -> [S::u32s; 2] {
     let halves: S::u16s = ((first >> 16) | (second & 0xFFFF_0000)).bitcast();
-    let halves = halves.min((ceiling >> 16) as u16);
+
     let power = |exponent| (power_bits(exponent) >> 16) as u16;
     let sum = above_least(simd, halves, power) + 0x180;
     let ranks = halves.simd_lt(power(-23)).select(S::u16s::splat(simd, 0), sum);

@@ -32,6 +32,19 @@ fn portable<S: Simd, V: Bytes<Bytes = S::u8s>>(simd: S, register: impl Pod) -> V
     V::from_bytes(S::u8s::from_slice(simd, bytes_of(&register)))
 }
 
+/// The lesser of each number's magnitude and `ceiling`, in one instruction.
+#[inline(always)]
+pub(super) fn limit_magnitude<S: Simd>(simd: S, values: S::u32s, ceiling: u32) -> Option<S::u32s> {
+    kernel!(
+        #[inline(always)]
+        fn run(avx512: Avx512, values: __m512, ceiling: f32) -> __m512 {
+            const LEAST_MAGNITUDE_UNSIGNED: i32 = 0b1010;
+            _mm512_range_ps::<LEAST_MAGNITUDE_UNSIGNED>(values, _mm512_set1_ps(ceiling))
+        }
+    );
+    Some(portable(simd, run(avx512(simd)?, raw::<S, _>(values), f32::from_bits(ceiling))))
+}
+
 /// Saturates a group to bytes. AVX2 packs within 128-bit halves; one permute undoes all of that.
 #[inline(always)]
 pub(super) fn narrow<S: Simd, const SIGNED: bool>(simd: S, group: [S::u32s; 4]) -> Option<S::u8s> {

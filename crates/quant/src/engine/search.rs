@@ -61,6 +61,9 @@ impl Search {
             // Most blocks have no rival, so the others are gathered.
             let rivals = self.rivals.get(stored.len());
             Rivalry::new(scaler.element, run).fill(maxima, stored, rivals);
+            if stored == rivals {
+                return;
+            }
             let contested = differences(stored, rivals, self.contested.get(stored.len()));
             let padded = contested.len().next_multiple_of(16);
             let (codes, gathered) =
@@ -82,8 +85,8 @@ impl Search {
 
         let codes = self.codes.get(padded * if powers_of_two { 2 } else { E4M3_STEPS.len() });
         if powers_of_two {
-            codes[..stored.len()].copy_from_slice(stored);
             Rivalry::new(scaler.element, run).fill(maxima, stored, &mut codes[padded..]);
+            codes[..stored.len()].copy_from_slice(stored);
         } else {
             dispatch!(level(), _ => for (codes, step) in codes.chunks_mut(padded).zip(E4M3_STEPS) {
                 for (code, &standard) in codes.iter_mut().zip(&*stored) {
@@ -101,12 +104,17 @@ impl Search {
 /// Which of the powers of two beside `floor` could beat it, told from the block's maximum alone.
 ///
 /// Twice the scale adds no value up to the largest element, so it can only win if the maximum is
-/// over half a step beyond that. Half the scale gains at most (least step / 2)² on each of the other
-/// values. It loses at least g² + 2 g d on the maximum, which lies d above the start of the top
-/// binade, and that lies g above half the largest element.
+/// some d beyond half a top step above that. Then it gains at least 2 d top steps on the maximum,
+/// and loses at most (least step)² on each other value, which for FP8 always settles the matter.
+///
+/// Half the scale gains at most (least step / 2)² on each other value. It loses at least g² + 2 g d
+/// on the maximum, which lies d above the start of the top binade, and that lies g above half the
+/// largest element.
 struct Rivalry {
     /// The maximum's f32 fraction bits above which twice the scale may win.
     up_above: u32,
+    /// Those above which it must.
+    sure_above: u32,
     /// Those below which half the scale may win.
     down_below: u32,
     /// A larger scale could round a value up past the range of f32.
@@ -121,22 +129,28 @@ impl Rivalry {
         let (gap, half_step) =
             (1.0 - largest / binade / 2.0, element.least_positive() / binade / 2.0);
         let most_gained = run as f32 * half_step * half_step;
+        let top_step = 1.0 / (1 << element.mantissa_bits()) as f32;
+        let as_fraction = |distance: f32| (distance * (1 << 23) as f32) as u32;
+        let up_above = fraction + as_fraction(top_step / 2.0);
         Self {
-            up_above: fraction + (1 << (22 - element.mantissa_bits())),
-            down_below: ((most_gained - gap * gap) / (2.0 * gap) * (1 << 23) as f32) as u32,
+            up_above,
+            sure_above: up_above.saturating_add(as_fraction(4.0 * most_gained / (2.0 * top_step))),
+            down_below: as_fraction((most_gained - gap * gap) / (2.0 * gap)),
             highest_code: (254 - element.largest_exponent().max(0)) as u8,
         }
     }
 
-    /// A block without a rival gets its standard scale again.
-    fn fill(&self, maxima: &[u32], standard: &[u8], rivals: &mut [u8]) {
-        let Self { up_above, down_below, highest_code } = *self;
-        dispatch!(level(), _ => for ((rival, &code), &maximum) in rivals.iter_mut().zip(standard).zip(maxima) {
-            // The fraction of a subnormal says nothing.
-            let (fraction, subnormal) = (maximum & !EXPONENT, (1..1 << 23).contains(&maximum));
-            let up = ((fraction > up_above) | subnormal) & (code < highest_code);
-            let down = (fraction < down_below) & (code > 0) & (code < u8::MAX);
-            *rival = code + u8::from(up) - u8::from(down & !up);
+    /// Writes each block's rival, or its own scale again if it has none. A rival that is sure to win
+    /// replaces the scale at once.
+    fn fill(&self, maxima: &[u32], scales: &mut [u8], rivals: &mut [u8]) {
+        let Self { up_above, sure_above, down_below, highest_code } = *self;
+        dispatch!(level(), _ => for ((rival, code), &maximum) in rivals.iter_mut().zip(scales).zip(maxima) {
+            // Under the lowest scale the maximum need not be in the top binade.
+            let (fraction, lowest) = (maximum & !EXPONENT, (*code == 0) & (maximum != 0));
+            let up = ((fraction > up_above) | lowest) & (*code < highest_code);
+            let down = (fraction < down_below) & (*code > 0) & (*code < u8::MAX);
+            *rival = *code + u8::from(up) - u8::from(down & !up);
+            *code += u8::from(up & !lowest & (fraction > sure_above));
         });
     }
 }

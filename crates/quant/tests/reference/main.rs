@@ -183,7 +183,7 @@ fn best_scale(
 
 // The level is selected for the whole process, so this file has a single test.
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 700, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Default::default() })]
 
     #[test]
     fn the_engine_matches_the_model(
