@@ -158,3 +158,19 @@ fn large_ragged_tensors_convert_as_their_indexes_say() {
         }
     }
 }
+
+/// Targets of over 12 MiB have tiles of their own, and are written past the cache where that pays.
+#[test]
+fn tensors_beyond_the_cache_convert_as_their_indexes_say() {
+    use Layout::*;
+    for (source, target, dims) in [
+        (Nd, FractalNz, &[1301, 1222][..]),
+        (Nchw, Nhwc, &[2, 262, 54, 57]),
+        (Nchw, Nc1hwc0, &[3, 67, 89, 91]),
+    ] {
+        let c0 = target.has_c0().then_some(4);
+        let [source, target] = Conversion::new(source, target).c0(c0).mappings(dims, 64).unwrap();
+        assert_converts(&source, &target, 64);
+        assert_converts(&target, &source, 64);
+    }
+}

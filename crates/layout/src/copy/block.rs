@@ -125,17 +125,23 @@ pub(super) fn walk(
     }
 }
 
-/// Calls `visit` with each pair of offsets that `walk` gives and the pair after it, so that it can
-/// fetch the next bytes while it moves these. The last pair follows itself.
+/// Calls `visit` with each pair of offsets that `walk` gives and a pair about `distance` after it,
+/// so that it can fetch later bytes while it moves these. The last pairs follow themselves.
 pub(super) fn walk_ahead(
+    distance: usize,
     walk: impl FnOnce(&mut dyn FnMut(usize, usize)),
     mut visit: impl FnMut((usize, usize), (usize, usize)),
 ) {
-    let mut waiting = None;
+    const FARTHEST: usize = 4;
+    let (mut waiting, mut count) = ([(0, 0); FARTHEST], 0_usize);
+    let distance = distance.clamp(1, FARTHEST);
     walk(&mut |source, target| {
-        if let Some(at) = waiting.replace((source, target)) {
-            visit(at, (source, target));
+        if let Some(number) = count.checked_sub(distance) {
+            visit(waiting[number % FARTHEST], (source, target));
         }
+        waiting[count % FARTHEST] = (source, target);
+        count += 1;
     });
-    waiting.into_iter().for_each(|at| visit(at, at));
+    let rest = (count.saturating_sub(distance)..count).map(|number| waiting[number % FARTHEST]);
+    rest.for_each(|at| visit(at, at));
 }

@@ -63,7 +63,7 @@ pub(super) fn copy(block: &Block, bits: usize, source: &[u8], target: &mut [u8])
             moved.fill(0);
             let tiles =
                 |visit: &mut dyn FnMut(_, _)| walk(repeats, tile.source, tile.target, visit);
-            walk_ahead(tiles, |at, next| {
+            walk_ahead(1, tiles, |at, next| {
                 from.gather(source, [at.0, next.0], packed);
                 unpack(packed, bits, codes);
                 if to.has_gaps {

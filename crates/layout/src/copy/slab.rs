@@ -15,6 +15,8 @@ const SLAB_BYTES: usize = 2 << 20;
 const SLABS_PER_THREAD: usize = 4;
 /// Up to this many places, unpacking a tensor once beats unpacking each block's tiles.
 const SMALL_TENSOR: usize = 512 << 10;
+/// From this size on, a target and its source crowd each other out of the last cache.
+const LARGE_BYTES: usize = 12 << 20;
 
 struct Slabs<'a> {
     pass: &'a Strided,
@@ -82,13 +84,14 @@ impl Slabs<'_> {
 
     fn write_slab(&self, range: &Range<usize>, target: &mut [u8]) {
         let (bits, source) = (self.elements.bits, self.source);
+        let is_large = self.elements.bytes(self.pass.target_places) >= LARGE_BYTES;
         // Padding goes first, since it may spill onto the places of elements.
         for block in &self.pass.padding {
             block.clip(range, &mut |block| fill::at_least(&block, self.elements, target));
         }
         for block in &self.pass.copies {
             block.clip(range, &mut |block| match block.in_bytes(bits) {
-                Some(block) => kernel::copy(&block, source, target),
+                Some(block) => kernel::copy(&block, is_large, source, target),
                 None => packed::copy(&block, bits, source, target),
             });
         }

@@ -9,6 +9,8 @@ use super::kernel::VECTOR;
 
 /// A tile grows to this size if its stretches leave room. It and the next one fit the first cache.
 const TILE_BYTES: usize = 16 << 10;
+/// What a tile grows to if its bytes come from memory.
+const SMALL_TILE_BYTES: usize = 2 << 10;
 /// The runs in a stretch. The other buffer gets a stream for each, and CPUs follow about 16.
 const RUNS: usize = 16;
 /// The shortest stretches in bytes at which memory keeps its speed. Writes need longer ones.
@@ -32,18 +34,44 @@ impl Tiling {
         // Packed elements take fewer bytes than they are staged in.
         let source = stretch(if bits < 8 { 2 * SOURCE_STRETCH } else { SOURCE_STRETCH });
         let target = stretch(TARGET_STRETCH);
-        let mut tiling =
-            Self { lens: smallvec![1; block.axes.len()], follows_source: run >= VECTOR };
+        Self::sized(block, [source, target], TILE_BYTES / unit, run >= VECTOR)
+    }
+
+    /// Tiles for a block of bytes that is too large for the cache. For elements that move faster than
+    /// memory they are small and follow the source, so that fetching a few ahead reads it in order.
+    pub(super) fn for_memory(block: &Block) -> Self {
+        if !(2..VECTOR).contains(&block.runs().0) {
+            return Self::new(block, 8);
+        }
+        let with =
+            |target| Self::sized(block, [2 * SOURCE_STRETCH, target], SMALL_TILE_BYTES, true);
+        // Only a small tile comes back to its stretches of the target soon enough to halve them.
+        let small = with(TARGET_STRETCH / 2);
+        if small.len() <= TILE_BYTES { small } else { with(TARGET_STRETCH) }
+    }
+
+    /// Tiles with at least these stretches, and `size` elements if those leave room.
+    pub(super) fn sized(
+        block: &Block,
+        [source, target]: [usize; 2],
+        size: usize,
+        follows_source: bool,
+    ) -> Self {
+        let mut tiling = Self { lens: smallvec![1; block.axes.len()], follows_source };
         for (at, axis) in block.axes.iter().enumerate() {
             tiling.set(at, axis, source.div_ceil(axis.source).max(target.div_ceil(axis.target)));
         }
         let mut axes: SmallVec<[_; 8]> = block.axes.iter().enumerate().collect();
         axes.sort_unstable_by_key(|(_, axis)| axis.source);
         for (at, axis) in axes {
-            let room = TILE_BYTES / (tiling.lens.iter().product::<usize>() * unit);
+            let room = size / tiling.len();
             tiling.set(at, axis, tiling.lens[at] << room.max(1).ilog2());
         }
         tiling
+    }
+
+    fn len(&self) -> usize {
+        self.lens.iter().product()
     }
 
     fn set(&mut self, at: usize, axis: &Axis, wanted: usize) {

@@ -44,8 +44,10 @@ pub(crate) fn assert_converts(source: &Mapping, target: &Mapping, bits: u32) {
     // The level is the whole process's. Other tests may change it, and must get the same bytes.
     for (threads, level) in (1..).zip(SimdLevel::available()) {
         level.select();
-        // One byte in, so that the buffer is unaligned.
-        let found = &mut vec![0xA5; 1 + plan.target_len()][1..];
+        // Every other buffer is unaligned, since aligned ones may take another path.
+        let mut buffer = vec![0xA5; 32 + plan.target_len()];
+        let start = buffer.as_ptr().addr().wrapping_neg() % 16 + (threads + 1) % 2;
+        let found = &mut buffer[start..][..plan.target_len()];
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         pool.install(|| plan.run(&values, found)).unwrap();
         let difference = found.iter().zip(&expected).position(|(a, b)| a != b);

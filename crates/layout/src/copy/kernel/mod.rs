@@ -6,6 +6,9 @@
 mod prefetch;
 mod runs;
 mod shuffle;
+#[cfg(target_arch = "x86_64")]
+#[expect(unsafe_code, reason = "streaming stores have no safe form")]
+mod stream;
 mod transpose;
 
 use fearless_simd::Level;
@@ -61,7 +64,7 @@ struct Call<'a> {
     source: &'a [u8],
     target: &'a mut [u8],
     cells: &'a [Offsets],
-    /// How far the next call's bytes lie from this one's, wrapping if they lie before.
+    /// How far a later call's bytes lie from this one's, wrapping if they lie before.
     ahead: Offsets,
 }
 
@@ -70,17 +73,24 @@ pub(super) struct Kernel {
     cell: Cell,
     cells: Vec<Offsets>,
     outer: Loops,
+    /// How many calls ahead memory is fetched.
+    calls_ahead: usize,
 }
 
-/// Copies a block of bytes.
-pub(super) fn copy(block: &Block, source: &[u8], target: &mut [u8]) {
+/// Copies a block of bytes. `is_large` says that its tensor does not fit the cache.
+pub(super) fn copy(block: &Block, is_large: bool, source: &[u8], target: &mut [u8]) {
     let (run, outer) = block.runs();
     if block.len() / run <= RUNS_WITHOUT_KERNEL || run >= LONG_RUN {
         return walk(outer, block.source, block.target, &mut |from, to| {
             target[to..to + run].copy_from_slice(&source[from..from + run]);
         });
     }
-    Tiling::new(block, 8).parts(block, &mut |tile, repeats| {
+    #[cfg(target_arch = "x86_64")]
+    if is_large && stream::try_copy(block, source, target) {
+        return;
+    }
+    let tiling = if is_large { Tiling::for_memory(block) } else { Tiling::new(block, 8) };
+    tiling.parts(block, &mut |tile, repeats| {
         Kernel::new(&tile).run_each(repeats, &source[tile.source..], &mut target[tile.target..]);
     });
 }
@@ -102,7 +112,8 @@ impl Kernel {
         };
         let cell_bytes = tile.len() / loops.iter().map(Steps::count).product::<usize>();
         let cells = table(&mut loops, (CALL_BYTES / cell_bytes.max(1)).min(CELLS_PER_CALL));
-        Self { level: level(), cell, cells, outer: loops }
+        let calls_ahead = CALL_BYTES / (cells.len() * cell_bytes).max(1);
+        Self { level: level(), cell, cells, outer: loops, calls_ahead }
     }
 
     /// Moves the tile at the start of both buffers.
@@ -117,7 +128,7 @@ impl Kernel {
                 walk_steps(&self.outer, Offsets { source, target }, visit);
             });
         };
-        walk_ahead(calls, |(from, to), next| {
+        walk_ahead(self.calls_ahead, calls, |(from, to), next| {
             let ahead =
                 Offsets { source: next.0.wrapping_sub(from), target: next.1.wrapping_sub(to) };
             self.call(&source[from..], &mut target[to..], ahead);
