@@ -5,6 +5,7 @@ use fearless_simd::prelude::*;
 use tensorbits_minifloat::kernel::lanes::load;
 use tensorbits_minifloat::kernel::{Scales, level};
 
+use super::normaliser;
 use crate::ErrorFigures;
 
 /// Sums run in this many lanes at every vector width, so that they round alike.
@@ -22,6 +23,17 @@ pub(super) struct Comparison<'a> {
 impl Comparison<'_> {
     /// Padding adds nothing to any figure. The count is left to the caller.
     pub(super) fn figures(&self) -> ErrorFigures {
+        let figures = self.one_pass();
+        let largest_error = figures.largest_error as f32;
+        if largest_error == 0.0 || (1e-9..1e9).contains(&(largest_error * self.normaliser)) {
+            return figures;
+        }
+        // The errors are on another scale than the values, so their squares need their own.
+        let again = Self { normaliser: normaliser(largest_error.to_bits()), ..*self };
+        ErrorFigures { noise: again.one_pass().noise, ..figures }
+    }
+
+    fn one_pass(&self) -> ErrorFigures {
         dispatch!(level(), simd => self.figures_with(simd))
     }
 
