@@ -165,3 +165,15 @@ fn mx_search_goes_down_for_small_values_and_up_for_a_clipped_one() {
         assert_eq!(round_trip(search, &values).0, [scale], "{amax}");
     }
 }
+
+#[test]
+fn a_nan_scale_with_a_full_payload_decodes_to_nan() {
+    let nan = f32::from_bits(0x7FFF_FFFF);
+    let fp8 =
+        Quantized::from_parts(Scheme::FP8_TENSOR, [1], &[0x38], nan.to_le_bytes().to_vec(), None);
+    let nvfp4 =
+        Quantized::from_parts(Scheme::NVFP4, [1], &[2], &[0x38], Some(TensorScale::Divisor(nan)));
+    for wrapped in [fp8, nvfp4] {
+        assert!(wrapped.unwrap().to_vec::<bf16>().unwrap()[0].is_nan());
+    }
+}

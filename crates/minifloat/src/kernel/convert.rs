@@ -5,7 +5,7 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::batch::in_batches;
-use super::lanes::{EXPONENT, MAGNITUDE, load, load_group, store};
+use super::lanes::{EXPONENT, MAGNITUDE, four, load, load_group, store};
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 use super::x86;
 use super::{Grid, Tile, level, tiles};
@@ -122,7 +122,8 @@ fn widen<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
 fn narrow<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
     let width = S::u8s::LEN;
     for (bytes, out) in bytes.chunks_exact(4 * width).zip(out.chunks_exact_mut(2 * width)) {
-        let [a, b, c, d] = load_group(simd, bytes);
+        let group = load_group(simd, bytes);
+        let [a, b, c, d] = if F16 { group } else { four!(k => with_short_nans::<S>(group[k])) };
         let halves = match F16 {
             true => [to_f16(simd, [a, b]), to_f16(simd, [c, d])],
             false => [to_bf16::<S>([a, b]), to_bf16::<S>([c, d])],
@@ -137,13 +138,18 @@ fn from_bf16<S: Simd>(halves: S::u16s) -> [S::u32s; 2] {
     [first << 16, second << 16]
 }
 
+/// A NaN must be quiet and have nothing in its low half, which could carry into the sign.
 #[inline(always)]
 pub(super) fn to_bf16<S: Simd>([first, second]: [S::u32s; 2]) -> S::u16s {
-    let (low, high) = first.bitcast::<S::u16s>().deinterleave(second.bitcast::<S::u16s>());
-    // An odd `high` turns a tie into more than half.
-    let rounded = (low | (high & 1)).simd_gt(0x8000).select(high + 1, high);
-    let nan = ((high & 0x7FFF) | low.min(1)).simd_gt((EXPONENT >> 16) as u16);
-    nan.select(high | (QUIET >> 16) as u16, rounded)
+    // An odd top half turns a tie into more than half.
+    let first = first + 0x7FFF + ((first >> 16) & 1);
+    let second = second + 0x7FFF + ((second >> 16) & 1);
+    first.bitcast::<S::u16s>().unzip_high(second.bitcast::<S::u16s>())
+}
+
+#[inline(always)]
+fn with_short_nans<S: Simd>(bits: S::u32s) -> S::u32s {
+    S::f32s::from_bits(bits).is_nan().select((bits | QUIET) & 0xFFFF_0000, bits)
 }
 
 #[inline(always)]

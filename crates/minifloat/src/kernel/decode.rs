@@ -39,7 +39,7 @@ impl DecodeKernel<'_> {
     }
 
     /// Decodes and multiplies by `scales`: in f64 for an f64 output, and otherwise in f32. Returns
-    /// whether every code fitted the format's width.
+    /// whether every code fitted the format's width. A NaN scale must have no payload.
     pub fn run(&self, codes: &[u8], scales: Option<Scales<'_>>, out: FloatsMut<'_>) -> bool {
         let (target, count, mut valid) = (out.float_type(), out.len(), true);
         let out = (out.into_bytes(), 8 * target.size() as u32);
@@ -82,6 +82,10 @@ impl DecodeKernel<'_> {
             {reading: Table, bits: 6, stored_bits: 6, negative_zero: true}, F32, Some(Per32(by));
             {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, F32, Some(Per32(by));
             {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, F32, Some(Per16(by));
+            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true}, Bf16, Some(Per32(by));
+            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true}, Bf16, Some(Per32(by));
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, Bf16, Some(Per32(by));
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, Bf16, Some(Per16(by));
             {reading: Fields, bits: 8, stored_bits: 8}, any_target, any_scales;
             {reading: Table, bits: 6, negative_zero: true}, any_target, any_scales;
             {reading: Table, bits: 4, negative_zero: true}, any_target, any_scales;

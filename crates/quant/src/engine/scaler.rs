@@ -27,7 +27,10 @@ pub(crate) struct Scaler {
 
 impl Scaler {
     pub(crate) fn new(scheme: Scheme, tensor_scale: Option<TensorScale>) -> Self {
-        let tensor_scale = tensor_scale.unwrap_or(TensorScale::Multiplier(1.0));
+        let tensor_scale = match tensor_scale {
+            Some(scale) if scale.value().is_nan() => TensorScale::Multiplier(f32::NAN),
+            other => other.unwrap_or(TensorScale::Multiplier(1.0)),
+        };
         Self { element: scheme.element(), scale_type: scheme.scale_type(), tensor_scale }
     }
 
@@ -88,7 +91,8 @@ impl Scaler {
         });
     }
 
-    /// The f32 that each stored scale multiplies its elements by.
+    /// The f32 that each stored scale multiplies its elements by. A NaN loses its payload, as the
+    /// decoder requires.
     pub(super) fn multipliers(&self, stored: &[u8], out: &mut [f32]) {
         match self.scale_type {
             ScaleType::E8M0 => decode(FloatFormat::E8M0, stored, out),
@@ -101,6 +105,8 @@ impl Scaler {
             }
             ScaleType::Float(float_type) => {
                 stage(Floats::from_bytes(float_type, stored).expect(WHOLE), out);
+                out.iter_mut()
+                    .for_each(|scale| *scale = if scale.is_nan() { f32::NAN } else { *scale });
             }
         }
     }
