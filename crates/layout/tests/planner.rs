@@ -174,3 +174,14 @@ fn tensors_beyond_the_cache_convert_as_their_indexes_say() {
         assert_converts(&target, &source, 64);
     }
 }
+
+/// Too large to unpack at once, with runs that start and end at every bit that they can.
+#[test]
+fn long_runs_of_packed_elements_convert_as_their_indexes_say() {
+    for (c0, bits) in [(34, 4), (37, 4), (64, 4), (23, 6), (171, 6)] {
+        let conversion = Conversion::new(Layout::Nhwc, Layout::Nc1hwc0).c0(c0);
+        let [source, target] = conversion.mappings([3, 27, 29, 251], bits).unwrap();
+        assert_converts(&source, &target, bits);
+        assert_converts(&target, &source, bits);
+    }
+}

@@ -2,13 +2,15 @@
 //!
 //! A strided pass is cut into `slab`s of the target, which threads share. Within a slab each
 //! `block` is walked in `tile`s that fit the cache, and a `kernel` moves each tile. Elements under
-//! 8 bits that do not move as whole bytes are `packed`: widened to a byte each on the way.
+//! 8 bits that do not move as whole bytes are `shifted` if their runs are long, and else `packed`:
+//! widened to a byte each on the way.
 
 mod block;
 mod fill;
 mod gather;
 mod kernel;
 mod packed;
+mod shifted;
 mod slab;
 mod tile;
 

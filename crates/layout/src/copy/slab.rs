@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::block::{Axis, Block};
 use super::tile::Tiling;
-use super::{Elements, Strided, fill, kernel, packed};
+use super::{Elements, Strided, fill, kernel, packed, shifted};
 use crate::threads;
 
 /// A slab of this size stays in the cache while its blocks are written, yet repays their setup.
@@ -92,6 +92,7 @@ impl Slabs<'_> {
         for block in &self.pass.copies {
             block.clip(range, &mut |block| match block.in_bytes(bits) {
                 Some(block) => kernel::copy(&block, is_large, source, target),
+                None if shifted::suits(&block, bits) => shifted::copy(&block, bits, source, target),
                 None => packed::copy(&block, bits, source, target),
             });
         }

@@ -37,8 +37,8 @@ impl Tiling {
         Self::sized(block, [source, target], TILE_BYTES / unit, run >= VECTOR)
     }
 
-    /// Tiles for a block of bytes that is too large for the cache. For elements that move faster than
-    /// memory they are small and follow the source, so that fetching a few ahead reads it in order.
+    /// Tiles for a block of bytes that is too large for the cache. For elements that move faster
+    /// than memory they are small and follow the source, so fetching a few ahead reads it in order.
     pub(super) fn for_memory(block: &Block) -> Self {
         if !(2..VECTOR).contains(&block.runs().0) {
             return Self::new(block, 8);

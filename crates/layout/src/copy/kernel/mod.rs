@@ -15,7 +15,7 @@ use fearless_simd::Level;
 use smallvec::SmallVec;
 use tensorbits_minifloat::kernel::level;
 
-pub(super) use self::prefetch::prefetch_all;
+pub(super) use self::prefetch::{prefetch, prefetch_all};
 use self::shuffle::Shuffle;
 use self::transpose::Transpose;
 use super::block::{Axis, Block, walk, walk_ahead};

@@ -14,7 +14,7 @@ fearless_simd::kernel!(
 /// Hints that the byte `ahead` of the start of `bytes` will be used soon. It need not exist.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only x86 has the hint"))]
-pub(super) fn prefetch(bytes: &[u8], ahead: usize) {
+pub(in crate::copy) fn prefetch(bytes: &[u8], ahead: usize) {
     #[cfg(target_arch = "x86_64")]
     if let Some(sse2) = fearless_simd::Level::baseline().as_sse2() {
         fetch(sse2, bytes.as_ptr().wrapping_add(ahead));

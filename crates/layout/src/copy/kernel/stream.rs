@@ -8,7 +8,7 @@ use super::{
     walk, walk_ahead,
 };
 
-/// Streaming part of a line is slow, and each stretch of the target may have such a part at each end.
+/// Streaming part of a line is slow, and a stretch of the target may have one at each end.
 const SHORTEST_STRETCH: usize = 4 * LINE;
 /// With fewer stretches to a tile, ordinary stores lose less time than staging takes.
 const STRETCHES_TO_STAGE: usize = 32;
@@ -147,8 +147,8 @@ fn pieces(block: &Block, len: usize) -> Vec<Offsets> {
 mod tests {
     use super::*;
 
-    /// Transposes a matrix of `run`-byte units into rows with `gap` bytes between them, `skew` bytes
-    /// into a line. Checks the bytes, and tells whether they were streamed.
+    /// Transposes a matrix of `run`-byte units into rows with `gap` bytes between them, `skew`
+    /// bytes into a line. Checks the bytes, and tells whether they were streamed.
     fn streams(run: usize, [rows, columns]: [usize; 2], gap: usize, skew: usize) -> bool {
         let pitch = rows * run + gap;
         let axes = [(columns, run, pitch), (rows, columns * run, run), (run, 1, 1)];
