@@ -147,6 +147,7 @@ fn large_ragged_tensors_convert_as_their_indexes_say() {
         (Nchw, Nhwc, &[1, 531, 31, 37]),
         (Nchw, Nhwc, &[1, 3, 431, 437]),
         (Nchw, Nc1hwc0, &[3, 67, 53, 59]),
+        (Nchw, Hwcn, &[261, 259, 3, 3]),
         (Nchw, FractalZ, &[261, 259, 3, 3]),
     ] {
         for bits in [4, 6, 8, 16, 64] {

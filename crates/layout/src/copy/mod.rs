@@ -10,6 +10,7 @@ mod fill;
 mod gather;
 mod kernel;
 mod packed;
+mod planes;
 mod shifted;
 mod slab;
 mod tile;

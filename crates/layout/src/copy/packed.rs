@@ -139,7 +139,7 @@ impl Footprint {
 }
 
 /// Lends buffers of these lengths, each from the start of a cache line.
-fn with_stages<const N: usize>(lens: [usize; N], work: impl FnOnce([&mut [u8]; N])) {
+pub(super) fn with_stages<const N: usize>(lens: [usize; N], work: impl FnOnce([&mut [u8]; N])) {
     let (mut stage, needed) = (STAGE.take(), lens.iter().sum::<usize>() + N * LINE);
     if stage.len() < needed {
         stage = vec![0; needed];

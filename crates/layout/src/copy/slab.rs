@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::block::{Axis, Block};
 use super::tile::Tiling;
-use super::{Elements, Strided, fill, kernel, packed, shifted};
+use super::{Elements, Strided, fill, kernel, packed, planes, shifted};
 use crate::threads;
 
 /// A slab of this size stays in the cache while its blocks are written, yet repays their setup.
@@ -42,6 +42,13 @@ pub(super) fn run(pass: &Strided, elements: Elements, source: &[u8], target: &mu
     let threads = threads::count_for(source.len() + target.len());
     let share = if threads > 1 { target.len() / (threads * SLABS_PER_THREAD) } else { usize::MAX };
     let is_single = pass.copies.len() + pass.padding.len() == 1;
+    if threads > 1
+        && is_single
+        && let Some(block) = largest.and_then(|block| block.in_bytes(bits))
+        && planes::try_copy(&block, threads, source, target)
+    {
+        return;
+    }
     let slab_bytes = if is_single { share } else { share.min(SLAB_BYTES) };
     let guide = largest.filter(|_| target.len() > slab_bytes);
     let guide = guide.map(|block| (block, Tiling::new(block, bits)));

@@ -83,8 +83,10 @@ impl Stream {
             return None;
         }
         let staging = (!is_direct).then(|| Kernel::new(&to_stage));
-        // Transposing single bytes is slower than memory, so a stage would only add to it.
-        if run == 1 && matches!(staging, Some(Kernel { cell: Cell::Transpose(_), .. })) {
+        // Transposing bytes, or pairs of them into close rows, is slower than memory as it is.
+        let is_close = stretches.last().is_some_and(|axis| axis.target <= 2 * stretch);
+        let is_slow = run == 1 || run == 2 && is_close;
+        if is_slow && matches!(staging, Some(Kernel { cell: Cell::Transpose(_), .. })) {
             return None;
         }
         let vectors = pieces(if is_direct { tile } else { &from_stage }, VECTOR);
