@@ -162,7 +162,7 @@ proptest! {
         finite in 0..2200_usize,
     ) {
         let wide = draws.iter().map(|&draw| value_near(FloatFormat::E4M3FN, 127, draw));
-        let tame = |(at, value): (usize, f64)| if at < finite { value.max(-9.0).min(7.0) } else { value };
+        let tame = |(at, value): (usize, f64)| if at < finite && !(-9.0..9.0).contains(&value) { 7.0 } else { value };
         let bytes = stored(&wide.enumerate().map(tame).collect::<Vec<_>>(), float_type, offset);
         let values = Floats::from_bytes(float_type, &bytes[offset..]).unwrap();
         let sizes = || (0..values.len()).map(|at| values.value(at).abs());
