@@ -7,8 +7,8 @@ use serde::Serialize;
 use tensorbits_quant::{ErrorFigures, Scheme};
 
 use crate::convention::compressed_tensors;
-use crate::encode::{Job, Target, choose_rule, encode};
-use crate::error::{Error, Result};
+use crate::encode::{Target, choose_rule, encode};
+use crate::error::Result;
 use crate::monitor::Monitor;
 use crate::names::layer_of;
 use crate::quantize::{Layout, open_plain, stored_scheme};
@@ -73,42 +73,39 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     let schemes = asked.iter().enumerate().filter(|&(at, scheme)| !asked[..at].contains(scheme));
     let model = open_plain(source)?;
     let selector = Selector::new(&model, &options.skip, &options.include)?;
-    let selections: Vec<_> =
-        schemes.map(|(_, &scheme)| (scheme, selector.select(scheme))).collect();
-    let (_, widest) =
-        selections.iter().max_by_key(|(_, s)| s.chosen.len()).expect("there are schemes");
-    selector.ensure_included(widest)?;
-    if widest.chosen.is_empty() {
-        return Err(Error::NothingToQuantize {
-            path: source.into(),
-            why: selector.why_empty(widest),
-        });
-    }
 
-    // For each matrix, its job and where the figures of each target belong.
-    let mut jobs = IndexMap::new();
-    let (mut reports, mut figures) = (Vec::new(), Vec::new());
-    for (column, &(scheme, ref selection)) in selections.iter().enumerate() {
-        let (rule, layout) = (choose_rule(scheme, None)?, Layout::new(&model, scheme, selection)?);
-        let bytes = layout.plan.file_bytes();
-        reports.push(SchemeReport::planned(scheme, rule, selection, bytes, layout.payload));
-        figures.push(vec![ErrorFigures::default(); selection.chosen.len()]);
-        for (row, matrix) in selection.chosen.iter().enumerate() {
-            let (job, places): &mut (Job<'_>, Vec<_>) = jobs
-                .entry(&matrix.name)
-                .or_insert_with(|| (Job { matrix, targets: Vec::new() }, Vec::new()));
-            job.targets.push(Target {
-                scheme: stored_scheme(&model, scheme, matrix),
-                rule,
-                sink: None,
-            });
+    // Each matrix that any scheme takes, with its place in the reports. Selections are made one at
+    // a time, since each is as large as a report.
+    let (mut matrices, mut reports) = (IndexMap::new(), Vec::new());
+    for (column, (_, &scheme)) in schemes.enumerate() {
+        let selection = selector.select(scheme);
+        let (bytes, payload) = Layout::new(&model, scheme, &selection)
+            .map(|layout| (layout.plan.file_bytes(), layout.payload))?;
+        let rule = choose_rule(scheme, None)?;
+        reports.push(SchemeReport::planned(scheme, rule, &selection, bytes, payload));
+        for (row, matrix) in selection.chosen.into_iter().enumerate() {
+            let (_, places) = matrices
+                .entry((&matrix.tensor.name, matrix.start))
+                .or_insert_with(|| (matrix, Vec::with_capacity(asked.len())));
             places.push((column, row));
         }
     }
-    let (jobs, places): (Vec<_>, Vec<_>) = jobs.into_values().unzip();
+    let widest = reports.iter().max_by_key(|r| r.quantized.len()).expect("there are schemes");
+    selector.select_something(widest.scheme)?;
+
+    let (matrices, places): (Vec<_>, Vec<_>) = matrices.into_values().unzip();
+    let targets = |index: usize| {
+        let target = |&(column, _): &(usize, usize)| {
+            let SchemeReport { scheme, rule, .. } = reports[column];
+            Target { scheme: stored_scheme(&model, scheme, &matrices[index]), rule, sink: None }
+        };
+        places[index].iter().map(target).collect()
+    };
+    let no_error = |report: &SchemeReport| vec![ErrorFigures::default(); report.quantized.len()];
+    let mut figures: Vec<_> = reports.iter().map(no_error).collect();
     let stream =
-        Stream::start(&options.monitor, jobs.iter().map(|j| j.source_bytes() as u64).sum())?;
-    encode(&model, &jobs, &stream, |index, found| {
+        Stream::start(&options.monitor, matrices.iter().map(|m| m.source_bytes() as u64).sum())?;
+    encode(&model, &matrices, targets, &stream, |index, found| {
         for (&(column, row), found) in places[index].iter().zip(found) {
             figures[column][row] = *found;
         }

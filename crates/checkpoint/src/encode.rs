@@ -23,9 +23,9 @@ const BATCH: usize = 4 << 20;
 const MOST_JOBS: usize = 1024;
 
 #[derive(Debug)]
-pub(crate) struct Job<'a> {
-    pub(crate) matrix: &'a Matrix<'a>,
-    pub(crate) targets: Vec<Target<'a>>,
+struct Job<'a> {
+    matrix: &'a Matrix<'a>,
+    targets: Vec<Target<'a>>,
 }
 
 #[derive(Debug)]
@@ -70,10 +70,6 @@ pub(crate) fn common_unit(schemes: impl Iterator<Item = Scheme> + Clone) -> Resu
 }
 
 impl Job<'_> {
-    pub(crate) fn source_bytes(&self) -> usize {
-        self.matrix.len() * self.matrix.float_type.size()
-    }
-
     fn read<'b>(&self, model: &Model, piece: &Piece, into: &'b mut Buffer) -> Result<Floats<'b>> {
         let Matrix { tensor, start, float_type, .. } = *self.matrix;
         let data = model.data(tensor).skip(start * float_type.size());
@@ -86,37 +82,41 @@ impl Job<'_> {
         let is_bad = |&index: &usize| !(0.0..=f32::MAX.into()).contains(&values.value(index).abs());
         let index = (0..values.len()).find(is_bad).unwrap_or_default();
         let position = position_in(&tensor.shape, start + piece.index_in_matrix(index));
-        non_finite(&tensor.name, &position, values.value(index))
+        non_finite(&tensor.name, &position, values.value(index)).suggesting_skip()
     }
 }
 
-/// Runs `jobs`, and gives `done` each one's index and the error figures of its targets.
-pub(crate) fn encode(
+/// Quantises `matrices`, and gives `done` each one's index and the error figures of its targets.
+/// Those are asked for batch by batch, since for many small matrices they outweigh all else.
+pub(crate) fn encode<'a>(
     model: &Model,
-    jobs: &[Job<'_>],
+    matrices: &'a [Matrix<'a>],
+    targets: impl Fn(usize) -> Vec<Target<'a>>,
     stream: &Stream<'_>,
     mut done: impl FnMut(usize, &[ErrorFigures]) -> Result<()>,
 ) -> Result<()> {
-    // Each job's group is known by the index of its first member.
+    // Each matrix's group is known by the index of its first member.
     let mut firsts = HashMap::new();
-    let group_of = |(index, job): (usize, &Job<'_>)| match fused_group(&jobs[index].matrix.name) {
-        Some(group) => (*firsts.entry(group).or_insert(index), job.source_bytes(), index),
-        None => (index, job.source_bytes(), index),
+    let group_of = |index: usize| match fused_group(&matrices[index].name) {
+        Some(group) => (*firsts.entry(group).or_insert(index), index),
+        None => (index, index),
     };
-    let mut order: Vec<_> = jobs.iter().enumerate().map(group_of).collect();
-    order.sort_by_key(|&(group, ..)| group);
+    let mut order: Vec<_> = (0..matrices.len()).map(group_of).collect();
+    order.sort_unstable();
 
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    for (at, &(group, job_bytes, index)) in order.iter().enumerate() {
-        batch.push(Active::new(&jobs[index], index, group)?);
-        bytes += job_bytes;
-        let full = bytes >= BATCH * rayon::current_num_threads() || batch.len() >= MOST_JOBS;
+    let (mut jobs, mut bytes) = (Vec::new(), 0);
+    for (at, &(group, index)) in order.iter().enumerate() {
+        jobs.push((Job { matrix: &matrices[index], targets: targets(index) }, index, group));
+        bytes += matrices[index].source_bytes();
+        let full = bytes >= BATCH * rayon::current_num_threads() || jobs.len() >= MOST_JOBS;
         if order.get(at + 1).is_none_or(|next| full && next.0 != group) {
+            let batch = jobs.iter().map(|(job, index, group)| Active::new(job, *index, *group));
+            let mut batch = batch.collect::<Result<Vec<_>>>()?;
             find_largest(model, &mut batch, stream)?;
             for (active, figures) in batch.iter().zip(quantize_batch(model, &batch, stream)?) {
                 done(active.index, &figures)?;
             }
-            batch.clear();
+            jobs.clear();
             bytes = 0;
         }
     }

@@ -156,6 +156,14 @@ impl Error {
         }
     }
 
+    /// Adds the way out to an error about a value that cannot be quantised.
+    pub(crate) fn suggesting_skip(mut self) -> Self {
+        if let Self::Damaged(finding) = &mut self {
+            finding.message += "; if it is meant to, --skip copies the tensor as it is";
+        }
+        self
+    }
+
     pub(crate) fn invalid_file(path: &Path, problem: impl Into<String>) -> Self {
         Self::InvalidFile { path: path.into(), problem: problem.into() }
     }

@@ -1,11 +1,12 @@
 //! Listing what a model holds.
 
 use std::collections::HashMap;
+use std::iter;
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::convention::{Contents, Convention};
+use crate::convention::{Contents, Convention, Encoded};
 use crate::error::{Finding, Result};
 use crate::model::Model;
 
@@ -53,29 +54,35 @@ pub struct StoredTensor {
 pub fn inspect(source: impl AsRef<Path>) -> Result<InspectReport> {
     let model = Model::open(source.as_ref())?;
     let contents = Contents::of(&model)?;
-    let owners = contents.encoded.iter().flat_map(|e| e.parts().map(move |part| (&part.name, e)));
-    let owners: HashMap<_, _> = owners.collect();
-    let tensors = model.tensors.iter().map(|tensor| {
-        let owner = owners.get(&tensor.name);
-        StoredTensor {
-            name: tensor.name.clone(),
-            dtype: tensor.dtype.to_string(),
-            shape: tensor.shape.clone(),
-            bytes: tensor.bytes(),
-            file: model.shards[tensor.shard].name.clone(),
-            scheme: owner.filter(|e| e.codes.name == tensor.name).map(|e| e.scheme_name()),
-            part_of: owner.map(|encoded| encoded.name.clone()),
-        }
-    });
     let shapes = contents.encoded.iter().map(|encoded| &encoded.shape);
     let shapes = shapes.chain(contents.plain.iter().map(|tensor| &tensor.shape));
-    Ok(InspectReport {
-        model_type: model.model_type(),
-        files: model.shards.iter().map(|shard| shard.name.clone()).collect(),
-        bytes: model.file_bytes(),
-        parameters: shapes.map(|shape| shape.iter().product::<usize>() as u64).sum(),
-        conventions: contents.conventions(),
-        tensors: tensors.collect(),
-        findings: contents.findings.clone(),
-    })
+    let parameters = shapes.map(|shape| shape.iter().product::<usize>() as u64).sum();
+    let (conventions, roles) = (contents.conventions(), roles(&model, &contents.encoded));
+    let Contents { findings, .. } = { contents };
+    let (model_type, bytes) = (model.model_type(), model.file_bytes());
+    let files: Vec<_> = model.shards.into_iter().map(|shard| shard.name).collect();
+    // Names and shapes are moved, since with many small tensors they are most of the memory.
+    let tensors = iter::zip(model.tensors, roles).map(|(tensor, (scheme, part_of))| StoredTensor {
+        bytes: tensor.bytes(),
+        name: tensor.name,
+        dtype: tensor.dtype.to_string(),
+        shape: tensor.shape,
+        file: files[tensor.shard].clone(),
+        scheme,
+        part_of,
+    });
+    let tensors = tensors.collect();
+    Ok(InspectReport { model_type, files, bytes, parameters, conventions, tensors, findings })
+}
+
+/// The `scheme` and `part_of` of each tensor.
+fn roles(model: &Model, encoded: &[Encoded<'_>]) -> Vec<(Option<String>, Option<String>)> {
+    let owners = encoded.iter().flat_map(|e| e.parts().map(move |part| (&part.name, e)));
+    let owners: HashMap<_, _> = owners.collect();
+    let roles = model.tensors.iter().map(|tensor| {
+        let owner = owners.get(&tensor.name);
+        let scheme = owner.filter(|e| e.codes.name == tensor.name).map(|e| e.scheme_name());
+        (scheme, owner.map(|encoded| encoded.name.clone()))
+    });
+    roles.collect()
 }

@@ -9,7 +9,7 @@ use tensorbits_quant::{ErrorFigures, ScaleRule, ScaleType, Scheme};
 
 use crate::convention::storage::{Entry, Storage};
 use crate::convention::{Contents, compressed_tensors, declared, native};
-use crate::encode::{Job, Sink, Target, choose_rule, common_unit, encode};
+use crate::encode::{Sink, Target, choose_rule, common_unit, encode};
 use crate::error::{Error, Result};
 use crate::model::folder::OtherFiles;
 use crate::model::{Model, Tensor, byte_len};
@@ -92,14 +92,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         compressed_tensors::form_of(scheme)?;
     }
     let selector = Selector::new(&model, &options.skip, &options.include)?;
-    let selection = selector.select(scheme);
-    selector.ensure_included(&selection)?;
-    if selection.chosen.is_empty() {
-        return Err(Error::NothingToQuantize {
-            path: source.into(),
-            why: selector.why_empty(&selection),
-        });
-    }
+    let selection = selector.select_something(scheme)?;
     let mut config = model.config.clone();
     if let Some(config) = &mut config {
         config.set(declared::KEY, &compressed_tensors::write(scheme, &selector, &selection)?);
@@ -113,10 +106,11 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     if !dry_run {
         let stream = Stream::start(&options.monitor, model.tensor_bytes() + other_files.bytes)?;
         let output = Output::create(&model, plan, &destination)?;
-        let jobs = selection.chosen.iter().zip(&places.chosen).map(|(matrix, &ids)| {
-            let (scheme, sink) = (stored_scheme(&model, scheme, matrix), Some(sink(&output, ids)));
-            Job { matrix, targets: vec![Target { scheme, rule, sink }] }
-        });
+        let target = |index: usize| Target {
+            scheme: stored_scheme(&model, scheme, &selection.chosen[index]),
+            rule,
+            sink: Some(sink(&output, places.chosen[index])),
+        };
         let transfers =
             selection.copied.iter().zip(&places.copied).flat_map(|(&(tensor, _), &id)| {
                 // Buffers, such as masks, may hold infinities on purpose.
@@ -128,11 +122,11 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
             });
         // Writes to one file take turns, so a copy leaves the other threads time to quantise.
         let (encoded, copied) = rayon::join(
-            || encode_all(&model, &jobs.collect::<Vec<_>>(), &stream),
+            || encode_all(&model, &selection.chosen, target, &stream),
             || stream.run(transfers, Transfer::run, |_, _, ()| ()),
         );
         figures = encoded?;
-        copied?;
+        copied.map_err(Error::suggesting_skip)?;
         output.commit(config, &other_files.copied, &stream)?;
     }
 
@@ -157,19 +151,28 @@ fn has_unit_scale(matrix: &Matrix<'_>, scheme: Scheme) -> bool {
     matrix.unit_tensor_scale && scheme.has_tensor_scale()
 }
 
-/// The error of each job. It stops at a layer whose experts a tensor scale of 1 serves badly. They
-/// are judged together, since trained models have dead experts, whose tiny weights do not matter.
-fn encode_all(model: &Model, jobs: &[Job<'_>], stream: &Stream<'_>) -> Result<Vec<ErrorFigures>> {
-    fn experts<'a>(job: &Job<'a>) -> Option<&'a str> {
-        experts_of(&job.matrix.name).filter(|_| has_unit_scale(job.matrix, job.targets[0].scheme))
-    }
+/// The error of each matrix. It stops at a layer whose experts a tensor scale of 1 serves badly.
+/// They are judged together, since trained models have dead experts, whose tiny weights do not matter.
+fn encode_all<'a>(
+    model: &Model,
+    matrices: &'a [Matrix<'a>],
+    target: impl Fn(usize) -> Target<'a>,
+    stream: &Stream<'_>,
+) -> Result<Vec<ErrorFigures>> {
+    let experts = |index: usize| {
+        let matrix = &matrices[index];
+        experts_of(&matrix.name).filter(|_| has_unit_scale(matrix, target(index).scheme))
+    };
     // For each layer, how many of its experts' matrices remain, and the error of the others.
     let mut layers = HashMap::<_, (usize, ErrorFigures)>::new();
-    jobs.iter().filter_map(experts).for_each(|module| layers.entry(module).or_default().0 += 1);
-    let mut figures = vec![ErrorFigures::default(); jobs.len()];
-    encode(model, jobs, stream, |index, found| {
+    for module in (0..matrices.len()).filter_map(experts) {
+        layers.entry(module).or_default().0 += 1;
+    }
+    let mut figures = vec![ErrorFigures::default(); matrices.len()];
+    let targets = |index| vec![target(index)];
+    encode(model, matrices, targets, stream, |index, found| {
         figures[index] = found[0];
-        let Some(module) = experts(&jobs[index]) else { return Ok(()) };
+        let Some(module) = experts(index) else { return Ok(()) };
         let (remaining, sum) = layers.entry(module).or_default();
         *remaining -= 1;
         sum.merge(found[0]);

@@ -13,7 +13,7 @@ use self::family::{Experts, Family, Loads};
 pub(crate) use self::patterns::Patterns;
 pub use self::reason::KeepReason;
 use crate::convention::storage::is_packed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::dtype::wide_type;
 use crate::model::{Model, Tensor, as_matrix};
 use crate::names::{experts_of, fused_group, module_of, split_leaf};
@@ -38,6 +38,10 @@ impl Matrix<'_> {
 
     pub(crate) fn len(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    pub(crate) fn source_bytes(&self) -> usize {
+        self.len() * self.float_type.size()
     }
 }
 
@@ -103,8 +107,18 @@ impl<'a> Selector<'a> {
         selection
     }
 
-    /// An error if an `include` pattern has had no effect.
-    pub(crate) fn ensure_included(&self, selection: &Selection<'_>) -> Result<()> {
+    /// The selection, unless it is empty or an `include` pattern has had no effect.
+    pub(crate) fn select_something(&self, scheme: Scheme) -> Result<Selection<'a>> {
+        let selection = self.select(scheme);
+        self.ensure_included(&selection)?;
+        if selection.chosen.is_empty() {
+            let (path, why) = (self.model.path.clone(), self.why_empty(&selection));
+            return Err(Error::NothingToQuantize { path, why });
+        }
+        Ok(selection)
+    }
+
+    fn ensure_included(&self, selection: &Selection<'_>) -> Result<()> {
         let chosen = selection.chosen.iter().map(|matrix| matrix.tensor.name.as_str());
         self.include.ensure_each_matches(chosen, |pattern| {
             let mut kept = selection.kept();
@@ -118,7 +132,7 @@ impl<'a> Selector<'a> {
     }
 
     /// Why `selection` is empty, and what may help.
-    pub(crate) fn why_empty(&self, selection: &Selection<'_>) -> String {
+    fn why_empty(&self, selection: &Selection<'_>) -> String {
         let mut counts = BTreeMap::new();
         for (tensor, reason) in selection.kept() {
             counts.entry(reason).or_insert((0, &tensor.name)).0 += 1;

@@ -60,6 +60,23 @@ fn streaming_gives_what_one_call_gives() {
 }
 
 #[test]
+fn compare_agrees_with_quantize_where_schemes_take_different_tensors() {
+    let (bench, (config, mut source)) = (Bench::new(), llama(32));
+    for layer in 2..1500 {
+        let weight = Tensor::random(&[2, 16 * (1 + layer % 3)], 1.0, layer);
+        source.insert(format!("model.layers.{layer}.mlp.down_proj.weight"), weight);
+    }
+    let (model, mut options) = (bench.folder(&config, &source), CompareOptions::default());
+    options.schemes = vec![Scheme::MXFP4, Scheme::NVFP4];
+    let compared = compare(&model, &options).unwrap().schemes;
+    assert_eq!([0, 1].map(|at| compared[at].result.quantized.len()), [513, 1512]);
+    for comparison in compared {
+        let (_, report) = bench.quantize(&model, comparison.result.scheme).unwrap();
+        assert!(json!(comparison.result) == json!(report.result));
+    }
+}
+
+#[test]
 fn a_bare_file_takes_a_scheme_without_a_name() {
     let (bench, weight) = (Bench::new(), Tensor::random(&[70, 50], 1.0, 1));
     let file = bench.file(&tensors([("w", weight.clone())]));
@@ -154,7 +171,7 @@ fn a_value_that_is_not_finite_is_named_with_its_position() {
     bench.quantize(&bench.folder(&config, &source), Scheme::MXFP4).unwrap();
     source.get_mut("model.norm.weight").unwrap().set(3, f32::NAN);
     let result = bench.quantize(&bench.folder(&config, &source), Scheme::MXFP4);
-    assert_fails(result, &["`model.norm.weight` holds NaN at [3]"]);
+    assert_fails(result, &["`model.norm.weight` holds NaN at [3]", "--skip"]);
 }
 
 #[test]
