@@ -159,6 +159,12 @@ impl Quantized {
         })
     }
 
+    /// Makes `q @ array` a plain TypeError, where NumPy would take q for an array of no dims.
+    #[classattr]
+    fn __array_ufunc__() -> Option<()> {
+        None
+    }
+
     fn __matmul__<'py>(&self, py: Python<'py>, other: &Self) -> PyResult<Bound<'py, PyAny>> {
         product::matmul(py, self, other, false)
     }

@@ -187,3 +187,11 @@ def test_products_sum_in_order():
     same(tensorbits.matmul(left, right), terms.cumsum(axis=-1)[..., -1])
     same(left @ right, tensorbits.matmul(left, right))
     assert tensorbits.dot(left, left) == np.square(left.dequantize("float64")).cumsum()[-1]
+
+
+def test_a_product_with_a_plain_array_is_a_type_error():
+    values = normal(32, 32)
+    q = quantize(values, "mxfp4")
+    for left, right in [(q, values), (values, q)]:
+        with pytest.raises(TypeError, match="Quantized"):
+            left @ right

@@ -63,6 +63,7 @@ class Scheme:
 @final
 class Quantized:
     __hash__: ClassVar[None]  # type: ignore[assignment]
+    __array_ufunc__: ClassVar[None]
     def __new__(
         cls,
         scheme: str | Scheme,
