@@ -4,7 +4,7 @@
 //! counts against the process's memory.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::ops::Range;
 #[cfg(unix)]
 use std::os::unix::fs::FileExt;
@@ -49,7 +49,7 @@ impl Turns {
 impl OpenFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         // Opening a pipe would block.
-        if !fs::metadata(path).cannot("read", path)?.is_file() {
+        if !metadata_through_links(path)?.is_file() {
             return Err(Error::invalid_file(path, "expected a regular file"));
         }
         let file = File::open(path).cannot("read", path)?;
@@ -106,6 +106,18 @@ impl OpenFile {
     pub(crate) fn sync(&self) -> Result<()> {
         self.file.sync_all().cannot("write", &self.path)
     }
+}
+
+/// A folder copied out of the Hugging Face cache seems to hold its files, but they are dead links.
+pub(crate) fn metadata_through_links(path: &Path) -> Result<fs::Metadata> {
+    let explain = |error: io::Error| match (error.kind(), fs::read_link(path)) {
+        (ErrorKind::NotFound, Ok(target)) => {
+            let cause = format!("it is a link to {}, which does not exist", target.display());
+            io::Error::new(ErrorKind::NotFound, cause)
+        }
+        _ => error,
+    };
+    fs::metadata(path).map_err(explain).cannot("read", path)
 }
 
 /// The bytes of a file from some offset on.
@@ -182,7 +194,7 @@ impl Region<'_> {
 /// The two calls that Unix has, made of Windows' short reads and writes.
 #[cfg(windows)]
 trait FileExt: std::os::windows::fs::FileExt {
-    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> std::io::Result<()> {
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
         let mut done = 0;
         while done < bytes.len() {
             match self.seek_read(&mut bytes[done..], offset + done as u64)? {
@@ -193,7 +205,7 @@ trait FileExt: std::os::windows::fs::FileExt {
         Ok(())
     }
 
-    fn write_all_at(&self, bytes: &[u8], offset: u64) -> std::io::Result<()> {
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut done = 0;
         while done < bytes.len() {
             match self.seek_write(&bytes[done..], offset + done as u64)? {

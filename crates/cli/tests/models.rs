@@ -96,6 +96,13 @@ fn a_model_goes_there_and_back() {
 }
 
 #[test]
+fn an_exact_result_has_no_worst_tensor() {
+    let shell = Shell::new();
+    shell.write("exact", &["w"], 1, &[0.5, 6.0]);
+    assert!(shell.ok("quantize exact q --to mxfp4").ends_with("Every value is stored exactly\n"));
+}
+
+#[test]
 fn json_has_the_documented_fields() {
     let shell = Shell::new();
     #[track_caller]
@@ -137,9 +144,12 @@ fn json_has_the_documented_fields() {
 fn a_failure_is_one_line_and_status_1() {
     let shell = Shell::new();
     shell.write("nan", &["w"], 2, &[0.0, f32::NAN]);
+    fs::write(shell.0.path().join("config.json"), r#"{"model_type": "llama"}"#).unwrap();
     for (line, cause) in [
         ("quantize missing out --to mxfp4", "cannot read missing"),
-        ("quantize nan out --to mxfp4", "`w` holds NaN at [0, 1]"),
+        ("quantize nan out --to mxfp4", "`w` holds NaN at [0, 1]; if it is meant to, --skip"),
+        ("quantize nan out/ --to mxfp4", "this names a folder"),
+        ("inspect config.json", "but JSON; for a model, name its folder"),
         ("quantize SAMPLE nan --to mxfp4", "--force"),
         ("quantize SAMPLE out --to mxfp6_e3m2", "mxfp6_e2m3"),
         ("dequantize SAMPLE out", "no quantised tensor"),
@@ -154,7 +164,7 @@ fn a_failure_is_one_line_and_status_1() {
     let finding =
         json!({"kind": "non_finite_weight", "subject": "w", "message": "holds NaN at [0, 1]"});
     assert_eq!(serde_json::from_str::<Value>(&out).unwrap()["findings"], json!([finding]));
-    assert_eq!(shell.entries(), ["nan"]);
+    assert_eq!(shell.entries(), ["config.json", "nan"]);
 }
 
 #[test]

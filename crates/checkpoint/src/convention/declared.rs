@@ -33,7 +33,10 @@ impl Declared {
         let Some(config) = &model.config else { return Ok(None) };
         let nested = config.get::<JsonObject>(TEXT_CONFIG);
         let mut places = [config].into_iter().chain(&nested);
-        let stated = places.find_map(|place| KEYS.iter().find_map(|key| place.get::<Value>(key)));
+        // People switch quantisation off by emptying the entry.
+        let says_something = |stated: &Value| !stated.as_object().is_some_and(|o| o.is_empty());
+        let stated = places
+            .find_map(|place| KEYS.iter().filter_map(|key| place.get(key)).find(says_something));
         let side_file = model.path.join(modelopt::CONFIG);
         let (file, declared) = match stated {
             Some(stated) if stated["quant_method"].is_string() || !side_file.exists() => {

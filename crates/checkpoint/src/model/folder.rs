@@ -11,6 +11,7 @@ use super::{CONFIG, Model};
 use crate::error::{Error, IoContext, Result};
 
 const SINGLE_FILE: &str = "model.safetensors";
+const ADAPTER_CONFIG: &str = "adapter_config.json";
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
 
 /// Extensions that only weights have.
@@ -143,7 +144,7 @@ impl OtherFiles {
 }
 
 /// A sub-folder with a config of its own, such as sentence-transformers' `2_Dense`, is another part
-/// of the model, and its weights go along.
+/// of the model, and its weights go along. So does an adapter beside the model.
 fn is_second_copy(folder: &Path, file: &Path) -> bool {
     let is_part = file.parent().is_some_and(|parent| {
         let name = parent.to_string_lossy();
@@ -151,5 +152,8 @@ fn is_second_copy(folder: &Path, file: &Path) -> bool {
             && !EXPORT_FOLDERS.iter().any(|start| name.starts_with(start))
             && folder.join(parent).join(CONFIG).is_file()
     });
-    !is_part && file.file_name().is_some_and(|name| looks_like_weights(&name.to_string_lossy()))
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_adapter = folder.join(ADAPTER_CONFIG).is_file()
+        && file.to_string_lossy().starts_with("adapter_model.");
+    !is_part && !is_adapter && looks_like_weights(&name)
 }

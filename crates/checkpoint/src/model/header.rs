@@ -31,9 +31,7 @@ impl Header {
     /// The validated header, and the offset at which the data begins.
     pub(crate) fn read(file: &OpenFile) -> Result<(Self, u64)> {
         let invalid = |problem| Error::invalid_file(&file.path, problem);
-        let mut start = vec![0; file.len.min(64) as usize];
-        file.at(0).read(&mut start)?;
-        let length = json_length(&start, file.len).map_err(invalid)?;
+        let length = Self::read_length(file)?;
         let mut json = vec![0; length as usize];
         file.at(8).read(&mut json)?;
         let mut header: Self = serde_json::from_slice(&json)
@@ -41,6 +39,13 @@ impl Header {
         header.tensors.sort_by_key(|(_, info)| info.data_offsets);
         header.validate(file.len - 8 - length).map_err(invalid)?;
         Ok((header, 8 + length))
+    }
+
+    /// The length of the JSON, if the file begins as a safetensors file does.
+    pub(crate) fn read_length(file: &OpenFile) -> Result<u64> {
+        let mut start = vec![0; file.len.min(64) as usize];
+        file.at(0).read(&mut start)?;
+        json_length(&start, file.len).map_err(|problem| Error::invalid_file(&file.path, problem))
     }
 
     fn validate(&self, data_len: u64) -> Result<(), String> {
@@ -87,6 +92,9 @@ fn json_length(start: &[u8], file_len: u64) -> Result<u64, String> {
         Some(length) if opens_object => Ok(length),
         _ => Err(match foreign_kind(start) {
             Some(kind) => format!("is not a safetensors file but {kind}"),
+            None if start.trim_ascii_start().starts_with(b"{") => {
+                "is not a safetensors file but JSON; for a model, name its folder".into()
+            }
             None if file_len < 10 => format!("is not a safetensors file: it has {file_len} bytes"),
             None => "is not a safetensors file: no JSON header follows its first 8 bytes".into(),
         }),
@@ -179,7 +187,9 @@ impl<'de> de::Visitor<'de> for Header {
             if name == METADATA_KEY {
                 self.metadata = map.next_value::<Option<_>>().map_err(within)?.unwrap_or_default();
             } else {
-                let info = map.next_value().map_err(within)?;
+                let mut info: TensorInfo = map.next_value().map_err(within)?;
+                // A parsed shape has room for four dims, which adds up over many tensors.
+                info.shape = info.shape.as_slice().into();
                 self.tensors.push((name, info));
             }
         }

@@ -15,8 +15,8 @@ use serde::de::DeserializeOwned;
 use self::header::{Header, Metadata};
 use self::index::Index;
 use self::json::JsonObject;
-use crate::error::{Error, Finding, FindingKind, IoContext, Result};
-use crate::file::{OpenFile, Region};
+use crate::error::{Error, Finding, FindingKind, Result};
+use crate::file::{OpenFile, Region, metadata_through_links};
 use crate::names::natural_order;
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -98,7 +98,7 @@ impl Model {
         let (shards, tensors) = (Vec::new(), Vec::new());
         let mut model = Self { path: path.into(), config: None, index: None, shards, tensors };
         let mut findings = Vec::new();
-        if fs::metadata(path).cannot("read", path)?.is_dir() {
+        if metadata_through_links(path)?.is_dir() {
             let (index, names) = folder::find_weights(path)?;
             if fs::symlink_metadata(path.join(CONFIG)).is_err() {
                 let problem = "has no config.json; to use a file on its own, name the file";

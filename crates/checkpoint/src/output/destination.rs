@@ -34,6 +34,10 @@ impl Destination {
         };
         let destination = Self { shown: shown.into(), path, force };
 
+        let names_folder = shown.to_string_lossy().ends_with(path::is_separator);
+        if names_folder && model.config.is_none() {
+            return Err(destination.refusal("the output is a file, and this names a folder"));
+        }
         let source = fs::canonicalize(&model.path).cannot("read", &model.path)?;
         let shards = model.shards.iter().map(|shard| shard.file.path.clone());
         let others = other.copied.iter().chain(&other.left_out).map(|file| source.join(file));
@@ -66,7 +70,7 @@ impl Destination {
             (false, true) => return Err(self.refusal("the output is a file, and it is a folder")),
             (false, false) => {
                 let file = OpenFile::open(&self.path);
-                if !file.is_ok_and(|file| file.len == 0 || Header::read(&file).is_ok()) {
+                if !file.is_ok_and(|file| file.len == 0 || Header::read_length(&file).is_ok()) {
                     return Err(self.refusal("--force replaces only a safetensors file"));
                 }
             }

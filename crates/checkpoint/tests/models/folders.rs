@@ -15,6 +15,8 @@ fn other_files_go_along_and_second_copies_do_not() {
     let copied = [
         "tokenizer.json",
         "training_args.bin",
+        "adapter_config.json",
+        "adapter_model.safetensors",
         "docs/é 1/card.md",
         "2_Dense/config.json",
         "2_Dense/model.safetensors",
@@ -58,6 +60,22 @@ fn a_cache_of_read_only_links_gives_ordinary_files() {
     assert!(snapshot(&output) == snapshot(&bench.quantize(&blobs, Scheme::MXFP4).unwrap().0));
     let vocabulary = fs::symlink_metadata(output.join("vocab.txt")).unwrap();
     assert!(vocabulary.is_file() && !vocabulary.permissions().readonly());
+
+    fs::remove_file(blobs.join("model.safetensors")).unwrap();
+    for source in [links.join("model.safetensors"), links] {
+        assert_fails(inspect(source), &["is a link to", "which does not exist"]);
+    }
+}
+
+#[test]
+fn an_emptied_quantization_config_is_none() {
+    for nothing in [json!(null), json!({})] {
+        let (bench, (mut config, tensors)) = (Bench::new(), llama(32));
+        config["quantization_config"] = nothing;
+        let (output, _) = bench.quantize(&bench.folder(&config, &tensors), Scheme::MXFP4).unwrap();
+        let written = read_json(&output.join("config.json"));
+        assert_eq!(written["quantization_config"]["format"], "mxfp4-pack-quantized");
+    }
 }
 
 #[test]

@@ -53,6 +53,15 @@ fn force_replaces_a_model_and_nothing_else() {
     assert!(snapshot(&earlier) == snapshot(&bench.quantize(&source, Scheme::MXFP4).unwrap().0));
 }
 
+#[test]
+fn force_replaces_a_file_that_was_cut_short() {
+    let bench = Bench::new();
+    let (source, earlier) = (bench.file(&llama(32).1), bench.fresh());
+    fs::write(&earlier, &fs::read(&source).unwrap()[..10_000]).unwrap();
+    forced(&source, &earlier, Monitor::default()).unwrap();
+    assert!(read(&earlier).contains_key("lm_head.weight_packed"));
+}
+
 #[cfg(unix)]
 #[test]
 fn links_do_not_hide_the_source() {

@@ -77,7 +77,9 @@ impl Arguments {
             100.0 * result.output_bytes as f64 / *source_bytes as f64,
             result.bits_per_weight,
         )?;
-        if let (Some(loss), [(name, worst)]) = (result.loss, &result.worst(1)[..]) {
+        if result.loss.is_some_and(|loss| loss.sqnr_db == f64::INFINITY) {
+            writeln!(out, "Every value is stored exactly")?;
+        } else if let (Some(loss), [(name, worst)]) = (result.loss, &result.worst(1)[..]) {
             let (overall, worst) = (decibels(loss.sqnr_db), decibels(*worst));
             writeln!(out, "SQNR {overall} overall; worst tensor {} at {worst}", printable(name))?;
         }
