@@ -50,8 +50,11 @@ impl Cast {
     ///
     /// Fails for a type that is no float, and for a NaN if the target has none.
     pub fn apply(&self, tensor: &Tensor<'_>) -> Result<Tensor<'static>, QuantError> {
-        let refuse =
-            |expected, found| QuantError::DataType { name: tensor.name().into(), expected, found };
+        self.convert(tensor).map_err(|error| error.in_tensor(tensor))
+    }
+
+    fn convert(&self, tensor: &Tensor<'_>) -> Result<Tensor<'static>, QuantError> {
+        let refuse = |expected, found| QuantError::DataType { expected, found };
         let (source, bytes, count) = (tensor.data_type(), tensor.bytes(), tensor.num_elements());
         let values = float_type_of(source).map(|of| Floats::from_bytes(of, bytes)).transpose()?;
         let decoder = float_format_of(source).map(|format| Decoder::new(format).packed());

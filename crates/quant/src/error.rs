@@ -1,7 +1,7 @@
 //! What can go wrong in quantising.
 
 use tensorbits_minifloat::{FloatFormat, MinifloatError};
-use tensorbits_tensor::{DataType, TensorError};
+use tensorbits_tensor::{DataType, Tensor, TensorError};
 
 use crate::{ScaleRule, Scheme};
 
@@ -41,20 +41,29 @@ pub enum QuantError {
     #[error("expected operands of dims {expected}, found {left:?} and {right:?}")]
     Operands { expected: &'static str, left: Vec<usize>, right: Vec<usize> },
     /// A tensor's elements, or those asked for, are not of a type that the call converts.
-    #[error("tensor {name:?}: expected {expected}, found {found}")]
-    DataType { name: String, expected: &'static str, found: DataType },
+    #[error("expected {expected}, found {found}")]
+    DataType { expected: &'static str, found: DataType },
     /// A format that cannot be the element of a scheme.
     #[error("expected a signed element format, found {0}")]
     Element(FloatFormat),
     /// A name or a part of a scheme that does not exist.
     #[error("expected {expected}, found {found}")]
     Unknown { expected: String, found: String },
+    /// Any of the others, from a call that was given a [`Tensor`].
+    #[error("tensor {name:?}: {error}")]
+    InTensor { name: String, error: Box<Self> },
     /// An element conversion failed.
     #[error(transparent)]
     Minifloat(#[from] MinifloatError),
     /// A tensor could not be made.
     #[error(transparent)]
     Tensor(#[from] TensorError),
+}
+
+impl QuantError {
+    pub(crate) fn in_tensor(self, tensor: &Tensor<'_>) -> Self {
+        Self::InTensor { name: tensor.name().into(), error: self.into() }
+    }
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {

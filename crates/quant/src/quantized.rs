@@ -139,7 +139,7 @@ impl<'a> Quantized<'a> {
 
     /// [`dequantize_into`](Self::dequantize_into) a new, unnamed tensor of f64, f32, f16 or bf16.
     pub fn dequantize(&self, data_type: DataType) -> Result<Tensor<'static>, QuantError> {
-        let float_type = require_wide("", data_type)?;
+        let float_type = require_wide(data_type)?;
         let dims: Vec<_> = self.dims.iter().map(|&dim| dim as i64).collect();
         let mut tensor = Tensor::zeroed("", data_type, dims)?;
         self.dequantize_into(FloatsMut::from_bytes(float_type, tensor.bytes_mut())?)?;

@@ -92,7 +92,7 @@ impl Quantizer {
     /// Quantises a tensor of f64, f32, f16 or bf16.
     pub fn quantize(&self, tensor: &Tensor<'_>) -> Result<Quantized<'static>, QuantError> {
         let dims: Vec<_> = tensor.dims().iter().map(|&dim| dim as usize).collect();
-        self.quantize_values(floats_of(tensor)?, dims)
+        self.quantize_values(floats_of(tensor)?, dims).map_err(|error| error.in_tensor(tensor))
     }
 
     /// Quantises the row-major `values` of a tensor of `dims`.

@@ -156,7 +156,7 @@ impl Scheme {
         if let Block::Run(0) | Block::Tile { rows: 0, .. } | Block::Tile { columns: 0, .. } = block
         {
             let expected = "a block of at least one value".into();
-            return Err(QuantError::Unknown { expected, found: format!("{block:?}") });
+            return Err(QuantError::Unknown { expected, found: "a size of 0".into() });
         }
         Ok(Self { block, ..self })
     }

@@ -17,11 +17,11 @@ pub fn float_format_of(data_type: DataType) -> Option<FloatFormat> {
 
 /// The values of a tensor. Fails unless they are f64, f32, f16 or bf16.
 pub fn floats_of<'a>(tensor: &'a Tensor<'_>) -> Result<Floats<'a>, QuantError> {
-    let float_type = require_wide(tensor.name(), tensor.data_type())?;
+    let float_type = require_wide(tensor.data_type()).map_err(|error| error.in_tensor(tensor))?;
     Ok(Floats::from_bytes(float_type, tensor.bytes())?)
 }
 
-pub(crate) fn require_wide(name: &str, found: DataType) -> Result<FloatType, QuantError> {
+pub(crate) fn require_wide(found: DataType) -> Result<FloatType, QuantError> {
     let expected = "float64, float32, float16 or bfloat16";
-    float_type_of(found).ok_or_else(|| QuantError::DataType { name: name.into(), expected, found })
+    float_type_of(found).ok_or(QuantError::DataType { expected, found })
 }

@@ -1,6 +1,6 @@
 //! Threads, casts, products, empty tensors and refusals.
 
-use tensorbits_minifloat::{Encoder, MinifloatError, f16};
+use tensorbits_minifloat::{Encoder, f16};
 use tensorbits_quant::*;
 
 fn wave(count: usize) -> Vec<f32> {
@@ -69,10 +69,9 @@ fn a_threaded_cast_equals_one_call_and_reports_the_first_nan() {
             == narrow
     );
     values[300_000..].fill(f32::NAN);
-    assert!(matches!(
-        run(&values),
-        Err(QuantError::Minifloat(MinifloatError::NoNan { index: 300_000, .. }))
-    ));
+    let expected =
+        "tensor \"w\": float6_e3m2fn has no NaN: expected a number at index 300000, found NaN";
+    assert_eq!(run(&values).unwrap_err().to_string(), expected);
 }
 
 #[test]
