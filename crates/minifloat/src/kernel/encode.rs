@@ -67,7 +67,7 @@ impl<'a> EncodeInput<'a> {
     /// Any values, unscaled. The caller reads `source` from start to end.
     #[inline]
     pub fn plain(values: &'a [u8], source: Floats<'_>) -> Self {
-        let upcoming = Upcoming::after(source, 2 * super::TILE);
+        let upcoming = Upcoming::after(source, super::TILE);
         Self { values, scaling: Scaling::None, random: &[], finite: false, upcoming }
     }
 }

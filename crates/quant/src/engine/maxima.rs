@@ -48,14 +48,22 @@ fn fold(partition: &Partition, panel: &Panel, granules: &[[u8; 4]], maxima: &mut
             }
             continue;
         }
+        if partition.geometry.block_columns >= partition.geometry.columns {
+            maxima[0] = largest(maxima[0], granules);
+            continue;
+        }
         for (block, range) in panel.blocks(partition) {
-            let mut maximum = maxima[block];
-            for bits in &granules[range] {
-                maximum = maximum.max(u32::from_le_bytes(*bits) & MAGNITUDE);
-            }
-            maxima[block] = maximum;
+            maxima[block] = largest(maxima[block], &granules[range]);
         }
     }
+}
+
+#[inline(always)]
+fn largest(mut maximum: u32, granules: &[[u8; 4]]) -> u32 {
+    for bits in granules {
+        maximum = maximum.max(u32::from_le_bytes(*bits) & MAGNITUDE);
+    }
+    maximum
 }
 
 /// Returns the largest.

@@ -13,6 +13,9 @@ use tensorbits_minifloat::{FloatType, Floats};
 use super::Buffer;
 use super::partition::Partition;
 
+/// The most granules in a row for which finding its blocks would cost more than the rest.
+const SHORT_ROW: usize = 8;
+
 /// A rectangle of one cell, with each row padded with zeros to `stride` values.
 #[derive(Clone, Debug)]
 pub(super) struct Panel {
@@ -94,7 +97,7 @@ impl Panel {
         &self,
         partition: &Partition,
         scales: &'a [f32],
-        spread: &'a mut Buffer<f32>,
+        buffer: &'a mut Buffer<f32>,
     ) -> Scales<'a> {
         if let [only] = scales {
             return Scales::Uniform(*only);
@@ -107,7 +110,16 @@ impl Panel {
             return Scales::Each(&scales[self.offset_in_cell..]);
         }
         let granules = self.stride / partition.grain;
-        let spread = spread.get(granules * self.rows.len());
+
+        if self.scales_per_row == 1 && granules <= SHORT_ROW {
+            // One block to a row. The next row overwrites the excess of this fixed-size store.
+            let spread = buffer.get(granules * scales.len() + SHORT_ROW);
+            for (row, &scale) in scales.iter().enumerate() {
+                spread[row * granules..][..SHORT_ROW].fill(scale);
+            }
+            return Scales::new(spread, partition.grain);
+        }
+        let spread = buffer.get(granules * self.rows.len());
         let distinct_rows = if self.scales_per_row == 0 { 1 } else { self.rows.len() };
         let (distinct, repeated) = spread.split_at_mut(distinct_rows * granules);
         let used = self.columns.len().div_ceil(partition.grain);

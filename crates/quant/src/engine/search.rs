@@ -86,6 +86,9 @@ impl Search {
         let codes = self.codes.get(padded * if powers_of_two { 2 } else { E4M3_STEPS.len() });
         if powers_of_two {
             Rivalry::new(scaler.element, run).fill(maxima, stored, &mut codes[padded..]);
+            if *stored == codes[padded..][..stored.len()] {
+                return;
+            }
             codes[..stored.len()].copy_from_slice(stored);
         } else {
             dispatch!(level(), _ => for (codes, step) in codes.chunks_mut(padded).zip(E4M3_STEPS) {
