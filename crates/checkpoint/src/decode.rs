@@ -85,12 +85,12 @@ impl<'a> Decoding<'a> {
             decoded.expect("the header's sizes were checked");
         };
         let count = piece.columns.len();
-        let bytes = scratch.values.take(count * self.float_type.size());
+        let bytes = scratch.values.get(count * self.float_type.size());
         decode(self.float_type, bytes);
         let values = floats(self.float_type, bytes);
         if let Some(index) = first_non_finite(values) {
             let position = |index| position_in(shape, piece.index_in_matrix(index));
-            let exact = scratch.spare[0].take(count * FloatType::F32.size());
+            let exact = scratch.spare[0].get(count * FloatType::F32.size());
             decode(FloatType::F32, exact);
             if let Some((index, value)) = first_overflow(floats(FloatType::F32, exact), values) {
                 return Err(overflow(name, position(index), value, self.float_type));
@@ -147,7 +147,7 @@ impl<'a> Decoding<'a> {
                 ..blocks
             };
             let bytes = self.decode(blocks, values, |index| place(strip.index_in_matrix(index)))?;
-            let turned = turned.take(bytes.len());
+            let turned = turned.get(bytes.len());
             match size {
                 2 => transpose_strip::<2>(bytes, turned),
                 4 => transpose_strip::<4>(bytes, turned),
@@ -180,7 +180,7 @@ impl<'a> Decoding<'a> {
                 .map_err(|source| Error::Quant { tensor: name.clone(), source })
         };
         let count = blocks.shape[0] * blocks.shape[1];
-        let bytes = into.take(count * self.float_type.size());
+        let bytes = into.get(count * self.float_type.size());
         decode(self.float_type, bytes)?;
         let Some(index) = first_non_finite(floats(self.float_type, bytes)) else {
             return Ok(bytes);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorbits_minifloat::{Floats, largest_magnitude};
+use tensorbits_minifloat::{Floats, kernel, largest_magnitude};
 use tensorbits_quant::{
     Block, ErrorFigures, QuantError, Quantizer, ScaleRule, Scheme, TensorScale,
 };
@@ -168,15 +168,15 @@ impl<'a> Active<'a> {
         [codes, scales]: [&mut Buffer; 2],
     ) -> Result<ErrorFigures> {
         let (scheme, shape @ [rows, columns]) = (target.scheme, piece.shape());
-        let codes = codes.take(scheme.data_bytes(shape));
-        let scales = scales.take(scheme.scale_bytes(shape));
+        let codes = codes.get(scheme.data_bytes(shape));
+        let scales = scales.get(scheme.scale_bytes(shape));
         let quantizer = |scheme| Quantizer::new(scheme).rule(target.rule).single_threaded();
         let measured = match scheme.block() {
             Block::Row if !self.largest_in_rows.is_empty() => {
                 // Each cut row is quantised as a part of a tensor whose largest value is known.
                 let codes = codes.chunks_mut(scheme.row_bytes(columns));
                 let mut outputs =
-                    codes.zip(scales.chunks_mut(scheme.scale_bytes([1, 1]))).enumerate();
+                    codes.zip(scales.chunks_mut(scheme.scale_type().size())).enumerate();
                 outputs.try_fold(ErrorFigures::default(), |mut sum, (row, (codes, scale))| {
                     let figures = quantizer(scheme.with_block(Block::Tensor)?)
                         .largest_magnitude(self.largest_in_rows[piece.rows.start + row])
@@ -234,7 +234,7 @@ fn find_largest(model: &Model, batch: &mut [Active<'_>], stream: &Stream<'_>) ->
         |&(_, job, by_row): &(usize, &Job<'_>, bool), piece: &Piece, scratch: &mut Scratch| {
             let values = job.read(model, piece, &mut scratch.values)?;
             let run = if by_row { piece.columns.len() } else { values.len() };
-            let runs = (0..values.len()).step_by(run).map(|start| values.slice(start..start + run));
+            let runs = kernel::pieces(0..values.len(), run).map(|run| values.slice(run));
             let largest: Vec<_> = runs.map(|run| largest_magnitude(run) as f32).collect();
             if largest.iter().all(|value| value.is_finite()) {
                 Ok(largest)

@@ -142,7 +142,7 @@ impl Window {
 
     /// Copies the window out of a matrix in memory.
     pub(crate) fn gather<'b>(&self, matrix: &[u8], into: &'b mut Buffer) -> &'b [u8] {
-        let bytes = into.take(self.len());
+        let bytes = into.get(self.len());
         for (offset, run) in self.runs() {
             bytes[run.clone()].copy_from_slice(&matrix[offset..][..run.len()]);
         }
@@ -181,7 +181,7 @@ impl Region<'_> {
     }
 
     pub(crate) fn read_window<'b>(self, window: &Window, into: &'b mut Buffer) -> Result<&'b [u8]> {
-        let bytes = into.take(window.len());
+        let bytes = into.get(window.len());
         window.runs().try_for_each(|(offset, run)| self.skip(offset).read(&mut bytes[run]))?;
         Ok(bytes)
     }
@@ -220,18 +220,5 @@ trait FileExt: std::os::windows::fs::FileExt {
 #[cfg(windows)]
 impl FileExt for File {}
 
-/// Reusable bytes that start on a cache line, so that no vector access straddles two.
-#[derive(Debug, Default)]
-pub(crate) struct Buffer(Vec<u8>);
-
-impl Buffer {
-    /// `len` bytes with whatever they last held.
-    pub(crate) fn take(&mut self, len: usize) -> &mut [u8] {
-        const LINE: usize = 64;
-        if self.0.len() < len + LINE {
-            self.0 = vec![0; len + LINE];
-        }
-        let start = self.0.as_ptr().addr().wrapping_neg() % LINE;
-        &mut self.0[start..start + len]
-    }
-}
+/// Reusable bytes that start on a cache line.
+pub(crate) type Buffer = tensorbits_minifloat::kernel::Buffer<u8>;

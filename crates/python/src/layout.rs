@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use tensorbits::layout::{Conversion, Layout, LayoutError, Plan};
-use tensorbits::shape::{Format, TensorShape};
+use tensorbits::shape::TensorShape;
 
 use crate::arguments::{Dims, Unsigned, invalid, parse, shape_text};
 use crate::array::{Input, Output, helpers};
@@ -86,7 +86,7 @@ pub(crate) fn from_layout<'py>(
     let (source, target): (Layout, Layout) = (parse(layout)?, parse(target)?);
     let elements = Elements::new(y, "y", bits)?;
     let shown = match elements.input.shape() {
-        &[_, .., c0] if source.has_c0() && has_storage_shape(source) && !elements.packed => {
+        &[_, .., c0] if source.has_c0() && source.is_ascend() && !elements.packed => {
             u32::try_from(c0).ok().map(Unsigned)
         }
         _ => None,
@@ -94,11 +94,6 @@ pub(crate) fn from_layout<'py>(
     let conversion = elements.conversion(source, target, c0.or(shown))?;
     let key = Key { conversion, dims: shape.0, bits: elements.bits, dims_of_target: true };
     elements.convert(source, &*plan(y.py(), key)?, out)
-}
-
-/// Whether everyone gives this layout the same shape. NVIDIA's and AMD's come flat or as matrices.
-fn has_storage_shape(layout: Layout) -> bool {
-    layout.is_plain() || layout.format() != Format::ND
 }
 
 /// The input, and the width at which it is moved.
@@ -168,7 +163,7 @@ impl<'py> Elements<'py> {
             shape.dim_sizes().iter().map(|&dim| dim as usize).collect()
         };
         let (expected, found) = (dims_of(plan.source_shape()), self.input.shape());
-        let shape_matters = has_storage_shape(source) && !self.packed && found.len() != 1;
+        let shape_matters = source.is_ascend() && !self.packed && found.len() != 1;
         if self.input.bytes().len() != plan.source_len() || (shape_matters && expected != found) {
             let (expected, found, bits) = (shape_text(&expected), shape_text(found), self.bits);
             return Err(invalid(format!(

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use tensorbits_minifloat::kernel::pieces;
+use tensorbits_minifloat::packed_len;
 use tensorbits_quant::{Block, Scheme};
 
 use crate::file::Window;
@@ -72,10 +74,7 @@ impl Cut {
 
     /// Each piece, paired with `job`.
     pub(crate) fn pieces<T: Copy>(self, job: T) -> impl Iterator<Item = (T, Piece)> {
-        let spans = move |axis: usize| {
-            let (len, step) = (self.shape[axis], self.step[axis]);
-            (0..len).step_by(step).map(move |start| start..len.min(start + step))
-        };
+        let spans = move |axis: usize| pieces(0..self.shape[axis], self.step[axis]);
         spans(0).flat_map(move |rows| {
             spans(1).map(move |columns| {
                 let progress = (rows.len() * columns.len() * self.bits / 8) as u64;
@@ -113,7 +112,7 @@ impl Piece {
 
     /// Where its elements lie when each takes `bits` and each row starts on a byte.
     pub(crate) fn elements(&self, bits: usize) -> Window {
-        let bytes = |columns: usize| (columns * bits).div_ceil(8);
+        let bytes = |columns: usize| packed_len(columns, bits as u32);
         Window {
             rows: self.rows.clone(),
             bytes: bytes(self.columns.start)..bytes(self.columns.end),
@@ -123,7 +122,7 @@ impl Piece {
 
     /// Where the scales of its blocks lie.
     pub(crate) fn scales(&self, scheme: Scheme) -> Window {
-        let ([rows, columns], size) = (block_extent(scheme), scheme.scale_bytes([1, 1]));
+        let ([rows, columns], size) = (block_extent(scheme), scheme.scale_type().size());
         Window {
             rows: self.rows.start / rows..self.rows.end.div_ceil(rows),
             bytes: self.columns.start / columns * size..self.columns.end.div_ceil(columns) * size,

@@ -60,7 +60,7 @@ impl<'a> Transfer<'a> {
                 return Err(non_finite(&tensor.name, &position(index), values.value(index)));
             }
             if let Some(target) = self.convert_to {
-                let output = scratch.spare[0].take(values.len() * target.size());
+                let output = scratch.spare[0].get(values.len() * target.size());
                 convert(values, floats_mut(target, output)).expect("the lengths are equal");
                 bytes = output;
                 let rounded = floats(target, bytes);

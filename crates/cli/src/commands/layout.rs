@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use tensorbits::graph::CompiledQuery;
 use tensorbits::layout::{Conversion, Layout, Mapping};
-use tensorbits::shape::{Format, TensorShape};
+use tensorbits::shape::TensorShape;
 
 use crate::output::Output;
 
@@ -34,8 +34,7 @@ fn names() -> String {
 impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> Result<()> {
         let Self { name: layout, dims, c0, .. } = self;
-        let is_ascend = layout.format() != Format::ND || layout.is_plain();
-        let bits = self.bits.unwrap_or(if is_ascend { 16 } else { 8 });
+        let bits = self.bits.unwrap_or(if layout.is_ascend() { 16 } else { 8 });
         let conversion = Conversion::new(layout.logical(), layout).c0(c0);
         let [_, mapping] = conversion.mappings(&dims, bits)?;
         if self.dot {

@@ -125,6 +125,12 @@ pub(super) fn walk(
     }
 }
 
+/// The bytes from element `start` to element `next`, wrapping if that lies before.
+#[inline]
+pub(super) fn bytes_between(start: usize, next: usize, bits: usize) -> usize {
+    (next * bits / 8).wrapping_sub(start * bits / 8)
+}
+
 /// Calls `visit` with each pair of offsets that `walk` gives and a pair about `distance` after it,
 /// so that it can fetch later bytes while it moves these. The last pairs follow themselves.
 pub(super) fn walk_ahead(

@@ -38,16 +38,11 @@ fn pattern(Elements { bits, fill }: Elements) -> [u8; PATTERN] {
         let group = (0..GROUP).fold(0, |group, at| group | fill << (at * bits));
         (group.to_le_bytes(), GROUP * bits / 8)
     } else {
-        (element_bytes(fill, bits / 8), bits / 8)
+        (fill.to_le_bytes(), bits / 8)
     };
     let mut pattern = [0; PATTERN];
     if fill != 0 {
         pattern.iter_mut().zip(bytes[..period].iter().cycle()).for_each(|(to, from)| *to = *from);
     }
     pattern
-}
-
-/// Starts with the `size` bytes of an element with these bits, in the machine's order.
-pub(super) fn element_bytes(bits: u64, size: usize) -> [u8; 8] {
-    if cfg!(target_endian = "big") { bits << (64 - 8 * size) } else { bits }.to_ne_bytes()
 }

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 
-use super::fill::element_bytes;
 use super::{Elements, packed};
 use crate::threads;
 
@@ -35,7 +34,7 @@ pub(super) fn run(table: &[u32], elements: Elements, source: &[u8], target: &mut
 }
 
 fn whole<const SIZE: usize>(table: &[u32], fill: u64, source: &[u8], target: &mut [u8]) {
-    let fill: [u8; SIZE] = std::array::from_fn(|at| element_bytes(fill, SIZE)[at]);
+    let fill: [u8; SIZE] = std::array::from_fn(|at| fill.to_le_bytes()[at]);
     let source = source.as_chunks().0;
     for (element, &at) in target.as_chunks_mut().0.iter_mut().zip(table) {
         *element = *source.get(at as usize).unwrap_or(&fill);

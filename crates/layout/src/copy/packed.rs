@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tensorbits_minifloat::{pack_into, packed_len, unpack_into};
 
 use super::GROUP;
-use super::block::{Axes, Axis, Block, walk, walk_ahead};
+use super::block::{Axes, Axis, Block, bytes_between, walk, walk_ahead};
 use super::kernel::{Kernel, LINE, VECTOR, prefetch_all};
 use super::tile::Tiling;
 
@@ -110,7 +110,7 @@ impl Footprint {
     }
 
     fn gather(&self, buffer: &[u8], [start, next]: [usize; 2], staged: &mut [u8]) {
-        let ahead = self.bytes_between(start, next);
+        let ahead = bytes_between(start, next, self.bits);
         self.visit(start, |bits, at| {
             let bytes = &buffer[bits.start / 8..bits.end.div_ceil(8)];
             prefetch_all(bytes, ahead);
@@ -119,7 +119,7 @@ impl Footprint {
     }
 
     fn scatter(&self, staged: &[u8], buffer: &mut [u8], [start, next]: [usize; 2]) {
-        let ahead = self.bytes_between(start, next);
+        let ahead = bytes_between(start, next, self.bits);
         self.visit(start, |bits, at| {
             let bytes = &mut buffer[bits.start / 8..bits.end.div_ceil(8)];
             prefetch_all(bytes, ahead);
@@ -131,10 +131,6 @@ impl Footprint {
             bytes.copy_from_slice(&staged[at..][..bytes.len()]);
             kept.into_iter().for_each(|(at, mask, old)| bytes[at] = bytes[at] & !mask | old & mask);
         });
-    }
-
-    fn bytes_between(&self, start: usize, next: usize) -> usize {
-        (next * self.bits / 8).wrapping_sub(start * self.bits / 8)
     }
 }
 

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x16, u64x2};
 use tensorbits_minifloat::kernel::level;
 
-use super::block::{Block, walk, walk_ahead};
+use super::block::{Block, bytes_between, walk, walk_ahead};
 use super::kernel::{VECTOR, prefetch};
 use super::tile::Tiling;
 
@@ -15,7 +15,7 @@ type Pair = (usize, usize);
 
 /// Whether each run of `block` covers a vector of whole bytes, wherever in a byte it starts.
 pub(super) fn suits(block: &Block, bits: usize) -> bool {
-    cfg!(target_endian = "little") && block.runs().0 * bits >= 8 * (VECTOR + 1)
+    block.runs().0 * bits >= 8 * (VECTOR + 1)
 }
 
 /// Copies a block that `suits`.
@@ -29,8 +29,7 @@ pub(super) fn copy(block: &Block, bits: usize, source: &[u8], target: &mut [u8])
         });
         let tiles = |visit: &mut dyn FnMut(_, _)| walk(repeats, tile.source, tile.target, visit);
         walk_ahead(1, tiles, |at, next| {
-            let between = |at: usize, next: usize| (next * bits / 8).wrapping_sub(at * bits / 8);
-            let ahead = (between(at.0, next.0), between(at.1, next.1));
+            let ahead = (bytes_between(at.0, next.0, bits), bytes_between(at.1, next.1, bits));
             for ((from, to), runs) in &groups {
                 let (from, to, len) = (at.0 * bits + from, at.1 * bits + to, run * bits);
                 // The first and the last byte may also hold a neighbour's bits.

@@ -6,6 +6,7 @@ mod graphs;
 use std::fmt;
 use std::str::FromStr;
 
+use tensorbits_minifloat::same_name;
 use tensorbits_shape::{Format, TensorShape};
 
 use self::builder::Builder;
@@ -105,6 +106,12 @@ impl Layout {
         let layout = Self::ALL.iter().find(|layout| layout.format() == format.primary());
         // Grouped filters have another layout.
         layout.copied().filter(|_| format.sub_format() <= 1)
+    }
+
+    /// Whether this is one of Ascend's formats, the plain ones included. Those have a storage shape
+    /// that everyone agrees on, where NVIDIA's and AMD's come flat or as matrices.
+    pub fn is_ascend(self) -> bool {
+        self.is_plain() || self.format() != Format::ND
     }
 
     /// Whether this layout only orders whole axes, so that its storage shape tells the dims.
@@ -209,8 +216,7 @@ impl FromStr for Layout {
     type Err = LayoutError;
 
     fn from_str(text: &str) -> Result<Self, LayoutError> {
-        let spelling = text.replace('-', "_");
-        let layout = Self::ALL.iter().find(|layout| layout.name().eq_ignore_ascii_case(&spelling));
+        let layout = Self::ALL.iter().find(|layout| same_name(text, layout.name()));
         layout.copied().ok_or_else(|| LayoutError::Name { found: text.into() })
     }
 }

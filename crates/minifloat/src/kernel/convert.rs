@@ -45,13 +45,13 @@ pub(crate) fn to_f32(values: Floats<'_>, exponent: i32, out: &mut [u8]) {
     match source {
         FloatType::F32 => out.copy_from_slice(bytes),
         FloatType::F64 => dispatch!(level(), simd => match exponent {
-                    // Only AVX-512 has the 64-bit minimum and maximum that make the check cheap.
-        0 if is_widest(simd) && narrow_ordinary(bytes, out) => {}
-        0 => map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes()),
-                    _ => map(bytes, out, |value| {
-                        narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
-                    }),
-                }),
+            // Only AVX-512 has the 64-bit minimum and maximum that make the check cheap.
+            0 if is_widest(simd) && narrow_ordinary(bytes, out) => {}
+            0 => map(bytes, out, |value| narrow_to_odd(f64::from_le_bytes(value)).to_le_bytes()),
+            _ => map(bytes, out, |value| {
+                narrow_to_odd(rescale(f64::from_le_bytes(value), exponent)).to_le_bytes()
+            }),
+        }),
         _ => in_batches(values.len(), (bytes, 16), (out, 32), |bytes, out, _| {
             dispatch!(level(), simd => match source {
                 FloatType::F16 => widen::<_, true>(simd, bytes, out),

@@ -207,7 +207,7 @@ impl EncodeKernel {
         let (ceiling, mut any_nan) = (self.ceilings[0].max(self.ceilings[1]), false);
         for (index, values) in input.values.chunks_exact(4 * width).enumerate() {
             let start = index * width;
-            input.upcoming.prefetch(simd, start);
+            input.upcoming.prefetch::<S>(start);
             let values = load_group(simd, values);
             let sizes = four!(k => values[k] & MAGNITUDE);
             // Scaling first leaves one step that both drops the sign and limits.

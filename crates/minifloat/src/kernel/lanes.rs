@@ -5,7 +5,7 @@
 use fearless_simd::prelude::*;
 
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-use super::x86::{self, prefetch};
+use super::x86;
 use crate::Floats;
 
 /// The bits of an f32 without its sign.
@@ -80,17 +80,22 @@ impl Upcoming {
 
     /// Asks for the counterpart of the group that starts at value `start`.
     #[inline(always)]
-    pub fn prefetch<S: Simd>(self, simd: S, start: usize) {
+    pub fn prefetch<S: Simd>(self, start: usize) {
         let group = self.start.wrapping_add(start * self.bytes_per_value);
         for line in 0..S::u8s::LEN / 16 {
-            prefetch(simd, group.wrapping_add(line * 16 * self.bytes_per_value));
+            prefetch(group.wrapping_add(line * 16 * self.bytes_per_value));
         }
     }
 }
 
-/// Elsewhere the processor is left to find the stream by itself.
-#[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
-fn prefetch<S: Simd>(_: S, _: *const u8) {}
+/// Hints that the line at `address`, which need not be valid, will be used. Only x86 has the hint;
+/// elsewhere the processor is left to find the stream by itself.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    x86::prefetch(address);
+    let _ = address;
+}
 
 /// The lesser of each f32's magnitude and `ceiling`, as bits. A NaN gives anything.
 #[inline(always)]

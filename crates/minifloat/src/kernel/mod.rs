@@ -1,9 +1,11 @@
 //! The vector kernels, shared with the other tensorbits crates. Not a stable interface.
 //!
 //! Each kernel is written once over [`fearless_simd::Simd`] and takes a format's constants at run
-//! time. They read and write f32; other types pass through a tile that stays in the L1 cache.
+//! time. The encoder reads f32; other sources pass through a tile that stays in the L1 cache.
 
 mod batch;
+#[cfg(feature = "std")]
+mod buffer;
 mod convert;
 mod decode;
 mod encode;
@@ -19,6 +21,8 @@ mod x86;
 
 use core::ops::Range;
 
+#[cfg(feature = "std")]
+pub use buffer::Buffer;
 pub(crate) use convert::to_f32;
 pub use convert::{convert, stage};
 pub use decode::DecodeKernel;

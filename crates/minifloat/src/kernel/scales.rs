@@ -40,25 +40,15 @@ impl<'a> Scales<'a> {
         }
     }
 
-    /// The scales from value `start` on, at which a run must start.
-    #[inline]
-    fn starting_at(self, start: usize) -> Self {
-        match self {
-            Self::Uniform(_) => self,
-            Self::Each(scales) => Self::Each(&scales[start..]),
-            Self::Per16(scales) => Self::Per16(&scales[start / 16..]),
-            Self::Per32(scales) => Self::Per32(&scales[start / 32..]),
-        }
-    }
-
     /// The scales of the last batch, which starts at value `start`, with ones past their end.
     pub(super) fn last_batch(self, start: usize, buffer: &'a mut Option<[f32; BATCH]>) -> Self {
-        let (scales, run) = match self.starting_at(start) {
+        let (scales, run) = match self {
             Self::Uniform(_) => return self,
             Self::Each(scales) => (scales, 1),
             Self::Per16(scales) => (scales, 16),
             Self::Per32(scales) => (scales, 32),
         };
+        let scales = &scales[start / run..];
         let (buffer, len) = (buffer.insert([1.0; BATCH]), scales.len().min(BATCH));
         buffer[..len].copy_from_slice(&scales[..len]);
         Self::new(buffer, run)

@@ -8,7 +8,7 @@ use core::arch::x86_64::*;
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use fearless_simd::prelude::*;
-use fearless_simd::{Avx2, Avx512, kernel};
+use fearless_simd::{Avx2, Avx512, Level, kernel};
 
 use super::lanes::four;
 
@@ -122,16 +122,15 @@ pub(super) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> Opt
     })
 }
 
-/// Hints that the line at `address`, which need not be valid, will be read.
 #[inline(always)]
-pub(super) fn prefetch<S: Simd>(simd: S, address: *const u8) {
+pub(super) fn prefetch(address: *const u8) {
     kernel!(
         #[inline(always)]
         fn run(sse2: Sse2, address: *const u8) {
             _mm_prefetch::<_MM_HINT_T0>(address.cast());
         }
     );
-    if let Some(sse2) = simd.level().as_sse2() {
+    if let Some(sse2) = Level::baseline().as_sse2() {
         run(sse2, address);
     }
 }

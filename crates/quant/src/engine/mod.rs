@@ -18,23 +18,7 @@ mod search;
 pub(crate) use dequantize::Dequantize;
 pub(crate) use quantize::{Quantize, Refused};
 pub(crate) use scaler::Scaler;
-
-/// Scratch space that grows to what is asked of it and starts on a cache line.
-#[derive(Default)]
-struct Buffer<T>(Vec<T>);
-
-impl<T: Copy + Default> Buffer<T> {
-    /// What the last call left in it stays, unless this one asks for more.
-    #[inline]
-    fn get(&mut self, len: usize) -> &mut [T] {
-        let slack = 64 / size_of::<T>();
-        if self.0.len() < len + slack {
-            self.0 = vec![T::default(); len + slack];
-        }
-        let start = self.0.as_ptr().addr().wrapping_neg() % 64 / size_of::<T>();
-        &mut self.0[start..start + len]
-    }
-}
+use tensorbits_minifloat::kernel::Buffer;
 
 /// A power of two that brings the f32 with these bits near 1, so that squares of values up to it
 /// neither overflow nor vanish.

@@ -280,14 +280,13 @@ impl Worker<'_> {
         };
 
         if self.task.measure {
-            let originals = values;
             let multipliers = panel.spread(partition, scales.multipliers, &mut scratch.spread);
             let decoded = scratch.decoded.get(panel.len());
             self.decoder.run(codes, Some(multipliers), decoded.into());
             let largest_element = self.task.scaler.element.largest();
             let normaliser = normaliser(scales.largest_bits);
             let comparison =
-                Comparison { originals, decoded, multipliers, largest_element, normaliser };
+                Comparison { originals: values, decoded, multipliers, largest_element, normaliser };
             let count = (panel.rows.len() * panel.columns.len()) as u64;
             figures.merge(ErrorFigures { count, ..comparison.figures() });
         }

@@ -57,13 +57,15 @@ impl Search {
         };
 
         let padded = stored.len().next_multiple_of(16);
-        if powers_of_two && pitch.is_none() {
-            // Most blocks have no rival, so the others are gathered.
-            let rivals = self.rivals.get(stored.len());
+        let rivals = self.rivals.get(stored.len());
+        if powers_of_two {
             Rivalry::new(scaler.element, run).fill(maxima, stored, rivals);
             if stored == rivals {
                 return;
             }
+        }
+        if powers_of_two && pitch.is_none() {
+            // Most blocks have no rival, so the others are gathered.
             let contested = differences(stored, rivals, self.contested.get(stored.len()));
             let padded = contested.len().next_multiple_of(16);
             let (codes, gathered) =
@@ -85,11 +87,8 @@ impl Search {
 
         let codes = self.codes.get(padded * if powers_of_two { 2 } else { E4M3_STEPS.len() });
         if powers_of_two {
-            Rivalry::new(scaler.element, run).fill(maxima, stored, &mut codes[padded..]);
-            if *stored == codes[padded..][..stored.len()] {
-                return;
-            }
             codes[..stored.len()].copy_from_slice(stored);
+            codes[padded..][..rivals.len()].copy_from_slice(rivals);
         } else {
             dispatch!(level(), _ => for (codes, step) in codes.chunks_mut(padded).zip(E4M3_STEPS) {
                 for (code, &standard) in codes.iter_mut().zip(&*stored) {
