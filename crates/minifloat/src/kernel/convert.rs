@@ -178,9 +178,10 @@ pub(super) fn to_f16<S: Simd>(simd: S, mut pair: [S::u32s; 2]) -> S::u16s {
     if let Some(halves) = x86::to_f16(simd, pair) {
         return halves;
     }
+    let _ = simd;
     for bits in &mut pair {
         let magnitude = *bits & MAGNITUDE;
-        let number = Grid::F16.nearest_rank(simd, magnitude.min(65536_f32.to_bits()));
+        let number = Grid::F16.nearest_wide_rank::<S>(magnitude.min(65536_f32.to_bits()));
         let rank = magnitude.simd_gt(EXPONENT).select((magnitude | QUIET) >> 13, number);
         *bits = (rank & 0x7FFF) | ((*bits >> 16) & 0x8000);
     }

@@ -12,8 +12,8 @@ use fearless_simd::prelude::*;
 
 use super::batch::{BATCH, in_batches, padded};
 use super::lanes::{
-    ByteTable, EXPONENT, MAGNITUDE, Upcoming, four, limit_magnitude, load_group, low_bytes,
-    sign_bytes,
+    EXPONENT, MAGNITUDE, Upcoming, four, limit_magnitude, load_group, look_up_in_row,
+    may_be_non_finite, second_bytes, sign_bytes,
 };
 use super::pack::store_codes;
 use super::position::{Grid, power_of_two_position, tapered_position, tapered_ranks_away};
@@ -22,7 +22,17 @@ use crate::format::{Family, TAPERED_CODES};
 use crate::rounding::FRACTION_BITS;
 use crate::{FloatFormat, Floats, Overflow, Rounding};
 
-static TAPERED: ByteTable = ByteTable::new(TAPERED_CODES);
+/// What turns HiFloat8's ranks into codes by XOR, which is the same for each run of eight.
+const TAPERED_FLIPS: [u8; 16] = {
+    let (mut flips, mut rank) = ([0; 16], 0);
+    while rank < 128 {
+        let flip = TAPERED_CODES[rank] ^ rank as u8;
+        assert!(rank % 8 == 0 || flips[rank / 8] == flip);
+        flips[rank / 8] = flip;
+        rank += 1;
+    }
+    flips
+};
 
 /// What is done to the values before they are rounded. Scales must be positive and finite.
 #[derive(Clone, Copy, Debug)]
@@ -209,18 +219,12 @@ impl EncodeKernel {
             let start = index * width;
             input.upcoming.prefetch::<S>(start);
             let values = load_group(simd, values);
-            let sizes = four!(k => values[k] & MAGNITUDE);
             // Scaling first leaves one step that both drops the sign and limits.
-            let scaled = match input.scaling {
-                Scaling::None => four!(k => sizes[k].min(ceiling)),
-                scaling => {
-                    let scaled = scale(simd, values, scaling, start);
-                    four!(k => limit_magnitude(simd, scaled[k], ceiling))
-                }
-            };
+            let scaled = scale(simd, values, input.scaling, start);
+            let scaled = four!(k => limit_magnitude(simd, scaled[k], ceiling));
             let random = match self.method {
                 Method::Random => load_group(simd, bytemuck::cast_slice(&input.random[start..])),
-                _ => sizes,
+                _ => values,
             };
             let mut ranks = if (self.family, self.method) == (Family::Tapered, Method::Half) {
                 let [a, b] = tapered_ranks_away(simd, [scaled[0], scaled[1]]);
@@ -229,21 +233,22 @@ impl EncodeKernel {
             } else {
                 four!(k => self.rank(simd, values[k], scaled[k], random[k]))
             };
-            let largest = sizes[0].max(sizes[1]).max(sizes[2].max(sizes[3]));
-            if !input.finite && largest.cast_signed().simd_gt(EXPONENT as i32 - 1).any_true() {
+            if !input.finite && may_be_non_finite(simd, values) {
+                let sizes = four!(k => values[k] & MAGNITUDE);
+                let largest = sizes[0].max(sizes[1]).max(sizes[2].max(sizes[3]));
                 any_nan |= largest.simd_gt(EXPONENT).any_true();
                 ranks = four!(k => self.non_finite_rank(simd, sizes[k], ranks[k]));
             }
             if self.family == Family::PowerOfTwo {
                 ranks = four!(k => self.non_positive_rank(simd, values[k], ranks[k]));
             }
-            let codes = self.codes(simd, low_bytes(simd, ranks), sign_bytes(simd, values));
+            let codes = self.codes(simd, second_bytes(simd, ranks), sign_bytes(simd, values));
             store_codes(simd, codes, self.stored_bits, start, out);
         }
         any_nan
     }
 
-    /// The rank of a finite value, in the low byte of its lane.
+    /// The rank of a finite value, in the second byte of its lane.
     #[inline(always)]
     fn rank<S: Simd>(self, simd: S, value: S::u32s, scaled: S::u32s, random: S::u32s) -> S::u32s {
         let Self { family, method, grid, .. } = self;
@@ -253,7 +258,7 @@ impl EncodeKernel {
             _ => scaled,
         };
         let position = match family {
-            _ if method == Method::Processor => return grid.nearest_rank(simd, magnitude),
+            _ if method == Method::Processor => return grid.nearest(simd, magnitude),
             Family::Binary | Family::Integer => grid.position(simd, magnitude),
             Family::PowerOfTwo => power_of_two_position::<S>(magnitude),
             Family::Tapered => tapered_position(simd, magnitude),
@@ -267,13 +272,13 @@ impl EncodeKernel {
                 position + odd + by_sign(simd, negative, self.addends)
             }
         };
-        sum >> FRACTION_BITS
+        sum >> (FRACTION_BITS - 8)
     }
 
     #[inline(always)]
     fn non_finite_rank<S: Simd>(self, simd: S, size: S::u32s, rank: S::u32s) -> S::u32s {
-        let infinite = S::u32s::splat(simd, self.infinity_rank);
-        let nan = S::u32s::splat(simd, self.nan_rank);
+        let infinite = S::u32s::splat(simd, self.infinity_rank << 8);
+        let nan = S::u32s::splat(simd, self.nan_rank << 8);
         size.simd_gt(EXPONENT).select(nan, size.simd_eq(EXPONENT).select(infinite, rank))
     }
 
@@ -284,7 +289,7 @@ impl EncodeKernel {
             Overflow::Saturate => value.simd_gt(!MAGNITUDE),
             Overflow::NonFinite => value.cast_signed().simd_lt(1),
         };
-        meaningless.select(S::u32s::splat(simd, 0xFF), rank)
+        meaningless.select(S::u32s::splat(simd, 0xFF << 8), rank)
     }
 
     #[inline(always)]
@@ -296,7 +301,7 @@ impl EncodeKernel {
             Family::PowerOfTwo => return ranks,
             Family::Integer => return negative.select(!ranks + 1, ranks),
             Family::Binary => ranks,
-            Family::Tapered => TAPERED.look_up(simd, ranks & 0x7F, 8) | (ranks & 0x80),
+            Family::Tapered => ranks ^ look_up_in_row(simd, TAPERED_FLIPS, (ranks >> 3) & 15),
         };
         negative.select(unsigned | self.sign_bit, unsigned)
     }

@@ -107,18 +107,29 @@ pub(crate) fn limit_magnitude<S: Simd>(simd: S, values: S::u32s, ceiling: u32) -
     (values & MAGNITUDE).min(S::u32s::splat(simd, ceiling))
 }
 
-/// The lowest byte of each lane.
+/// The second byte of each lane, whose upper two must be zero.
 #[inline(always)]
-pub(crate) fn low_bytes<S: Simd>(simd: S, group: [S::u32s; 4]) -> S::u8s {
+pub(crate) fn second_bytes<S: Simd>(simd: S, group: [S::u32s; 4]) -> S::u8s {
     if S::u8s::LEN == 64 {
-        return pick_bytes::<S, 0>(simd, group);
+        return pick_bytes::<S, 1>(simd, group);
     }
-    let [a, b, c, d] = four!(k => group[k] & 0xFF);
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    if let Some(bytes) = x86::narrow::<S, false>(simd, [a, b, c, d]) {
+    if let Some(bytes) = x86::narrow::<S, false>(simd, group) {
         return bytes;
     }
-    a.relaxed_narrow(b).relaxed_narrow(c.relaxed_narrow(d))
+    let [a, b, c, d] = group;
+    (a.relaxed_narrow(b) >> 8).relaxed_narrow(c.relaxed_narrow(d) >> 8)
+}
+
+/// False only if the whole group is finite.
+#[inline(always)]
+pub(crate) fn may_be_non_finite<S: Simd>(simd: S, group: [S::u32s; 4]) -> bool {
+    if S::u8s::LEN == 64 {
+        // These bytes are picked anyway, and hold all of the exponent but its lowest bit.
+        return (sign_bytes(simd, group) | 0x80).simd_eq(0xFF).any_true();
+    }
+    let [a, b, c, d] = four!(k => group[k] & MAGNITUDE);
+    a.max(b).max(c.max(d)).cast_signed().simd_gt(EXPONENT as i32 - 1).any_true()
 }
 
 /// A byte for each lane whose top bit is the lane's.
@@ -176,6 +187,12 @@ pub(crate) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> [S:
     let (a, b) = zero.interleave(first.bitcast::<S::u16s>());
     let (c, d) = zero.interleave(second.bitcast::<S::u16s>());
     [a.bitcast(), b.bitcast(), c.bitcast(), d.bitcast()]
+}
+
+/// The entries of `row` at `indexes`, which must be below 16.
+#[inline(always)]
+pub(crate) fn look_up_in_row<S: Simd>(simd: S, row: [u8; 16], indexes: S::u8s) -> S::u8s {
+    S::u8s::block_splat(row.simd_into(simd)).swizzle_dyn_within_blocks(indexes)
 }
 
 /// A table of up to 128 bytes, in rows of 16.

@@ -1,7 +1,7 @@
 //! From magnitudes to ranks, for each family.
 //!
 //! A *position* is a rank with [`FRACTION_BITS`] bits of fraction. Every rounding mode is then an
-//! addition followed by a shift.
+//! addition followed by a shift. A *rounded* lane holds 16 bits, of which the rank is the high byte.
 
 use fearless_simd::prelude::*;
 
@@ -46,8 +46,8 @@ impl Grid {
     const fn with(least_exponent: i32, mantissa_bits: u32) -> Self {
         let (least_normal, anchor) =
             (power_bits(least_exponent), power_bits(23 - mantissa_bits as i32));
-        // The anchor's low bits cancel what `nearest_rank` makes of the lowest binade's exponent.
-        let lowest = least_normal >> (23 - mantissa_bits);
+        // The anchor's low bits cancel what the lowest binade's exponent adds to the rank.
+        let lowest = (least_normal + anchor - power_bits(0)) >> (23 - mantissa_bits);
         let anchor = f32::from_bits(anchor + (lowest.wrapping_neg() & 0xFFFF));
         Self { least_normal, mantissa_bits, anchor }
     }
@@ -66,14 +66,27 @@ impl Grid {
         binade.mul_add(-self.anchor, binade.mul_add(self.anchor, magnitude))
     }
 
-    /// The rank of the nearest value in the low 16 bits of each lane: the steps within the binade
-    /// plus the ranks below it. Ties go to even steps, which needs a mantissa bit to mean even rank.
+    /// The bits of magnitude plus anchor. The low half counts the steps within the binade, and the
+    /// exponent the binades. Ties go to even steps, which needs a mantissa bit to mean even rank.
     #[inline(always)]
-    pub(crate) fn nearest_rank<S: Simd>(self, simd: S, magnitude: S::u32s) -> S::u32s {
+    fn anchored<S: Simd>(self, magnitude: S::u32s) -> S::u32s {
         let binade = S::f32s::from_bits(self.binade::<S>(magnitude));
-        let anchor = S::f32s::splat(simd, self.anchor);
-        let sum = binade.mul_add(anchor, S::f32s::from_bits(magnitude)).to_bits();
-        sum + (binade.to_bits() >> (23 - self.mantissa_bits))
+        binade.mul_add(self.anchor, S::f32s::from_bits(magnitude)).to_bits()
+    }
+
+    /// The rank of the nearest value, in the low 16 bits of each lane.
+    #[inline(always)]
+    pub(crate) fn nearest_wide_rank<S: Simd>(self, magnitude: S::u32s) -> S::u32s {
+        let sum = self.anchored::<S>(magnitude);
+        sum + ((sum & EXPONENT) >> (23 - self.mantissa_bits))
+    }
+
+    /// Rounded to nearest. With up to 7 mantissa bits, one dot product weighs and adds the halves.
+    #[inline(always)]
+    pub(crate) fn nearest<S: Simd>(self, simd: S, magnitude: S::u32s) -> S::u32s {
+        let weights = S::u32s::splat(simd, (2 << self.mantissa_bits << 16) | 256);
+        let halves: S::i16s = self.anchored::<S>(magnitude).bitcast();
+        halves.pairwise_dot_product(weights.bitcast::<S::i16s>()).bitcast()
     }
 
     #[inline(always)]
@@ -122,8 +135,8 @@ pub(crate) fn tapered_position<S: Simd>(simd: S, magnitude: S::u32s) -> S::u32s 
     above_least(simd, magnitude, power_bits) + below_least.to_int::<S::i32s>().cast_unsigned()
 }
 
-/// The nearest ranks, ties away, in the low bytes of the lanes. Those ties need only the top halves
-/// of the bits, so two vectors share one.
+/// Rounded to nearest, ties away. Those ties need only the top halves of the bits, so two vectors
+/// share one.
 #[inline(always)]
 pub(crate) fn tapered_ranks_away<S: Simd>(simd: S, [first, second]: [S::u32s; 2]) -> [S::u32s; 2] {
     let halves: S::u16s = ((first >> 16) | (second & 0xFFFF_0000)).bitcast();
@@ -131,5 +144,5 @@ pub(crate) fn tapered_ranks_away<S: Simd>(simd: S, [first, second]: [S::u32s; 2]
     let power = |exponent| (power_bits(exponent) >> 16) as u16;
     let sum = above_least(simd, halves, power) + 0x180;
     let ranks = halves.simd_lt(power(-23)).select(S::u16s::splat(simd, 0), sum);
-    [ranks.bitcast::<S::u32s>() >> 8, ranks.bitcast::<S::u32s>() >> 24]
+    [ranks.bitcast::<S::u32s>() & 0xFFFF, ranks.bitcast::<S::u32s>() >> 16]
 }

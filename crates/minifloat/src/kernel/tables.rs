@@ -5,7 +5,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::lanes::ByteTable;
+use super::lanes::{ByteTable, look_up_in_row};
 use crate::FloatFormat;
 use crate::format::Family;
 
@@ -145,16 +145,9 @@ impl Tables {
         let low = fields << (7 - self.mantissa_bits);
         let edge = (magnitudes + 8) & 0x7F;
         let at_edge = edge.cast_signed().simd_lt(16);
-        let [high_edges, low_edges] = &self.edges;
         [
-            at_edge.select(
-                S::u8s::block_splat((*high_edges).simd_into(simd)).swizzle_dyn_within_blocks(edge),
-                high,
-            ),
-            at_edge.select(
-                S::u8s::block_splat((*low_edges).simd_into(simd)).swizzle_dyn_within_blocks(edge),
-                low,
-            ),
+            at_edge.select(look_up_in_row(simd, self.edges[0], edge), high),
+            at_edge.select(look_up_in_row(simd, self.edges[1], edge), low),
         ]
     }
 }
