@@ -83,7 +83,7 @@ impl<'a> EncodeInput<'a> {
 }
 
 /// A format, a rounding mode and an overflow rule, worked out for the vector loop.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EncodeKernel {
     family: Family,
     method: Method,
@@ -211,8 +211,18 @@ impl EncodeKernel {
         }
     }
 
+    /// The same kernel with all that its loop branches on as constants, if it rounds to nearest
+    /// even in a format of `BITS` bits with a −0.
     #[inline(always)]
-    fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
+    pub fn usual<const BITS: u32>(self) -> Option<Self> {
+        let (family, method, sign_bit) = (Family::Binary, Method::Processor, 1 << (BITS - 1));
+        let usual = Self { family, method, stored_bits: BITS, sign_bit, negative_zero: true, ..self };
+        (usual == self).then_some(usual)
+    }
+
+    /// The loop of [`run`](Self::run), for whole batches, to be inlined into another.
+    #[inline(always)]
+    pub fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let width = S::u8s::LEN;
         let (ceiling, mut any_nan) = (self.ceilings[0].max(self.ceilings[1]), false);
         for (index, values) in input.values.chunks_exact(4 * width).enumerate() {

@@ -19,7 +19,7 @@ const fn power_bits(exponent: i32) -> u32 {
 /// The processor can round to them. A magnitude plus an *anchor*, a multiple of its binade so large
 /// that its last bit is worth one step, is the anchor plus a whole number of steps. The multiple is
 /// exact, so it does not matter whether the multiply-add is fused.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grid {
     least_normal: u32,
     mantissa_bits: u32,

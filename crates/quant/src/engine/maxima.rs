@@ -69,15 +69,16 @@ fn largest(mut maximum: u32, granules: &[[u8; 4]]) -> u32 {
 /// Returns the largest.
 fn of_runs(values: &[u8], run: usize, out: &mut [u32]) -> u32 {
     dispatch!(level(), simd => match run {
-        16 => of_runs_with::<_, 16>(simd, values, out),
-        _ => of_runs_with::<_, 32>(simd, values, out),
+        16 => of_runs_with::<_, 16>(simd, values, out).reduce_max(),
+        _ => of_runs_with::<_, 32>(simd, values, out).reduce_max(),
     })
 }
 
 /// Takes as many runs at a time as a vector has lanes. Each is first folded into one vector; then
 /// pairs of vectors are merged, neighbour against neighbour, until each run is down to one lane.
+/// Some lane of the result holds the largest.
 #[inline(always)]
-fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) -> u32 {
+pub(super) fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) -> S::u32s {
     let lanes = S::u32s::LEN;
     let mut largest = S::u32s::splat(simd, 0);
     let whole = out.len() / lanes * lanes;
@@ -102,7 +103,7 @@ fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u3
         let folded = fold_run(simd, run);
         (*out, largest) = (folded.reduce_max(), largest.max(folded));
     }
-    largest.reduce_max()
+    largest
 }
 
 #[inline(always)]

@@ -14,6 +14,7 @@ mod partition;
 mod quantize;
 mod scaler;
 mod search;
+mod strips;
 
 pub(crate) use dequantize::Dequantize;
 pub(crate) use quantize::{Quantize, Refused};

@@ -12,8 +12,9 @@ use tensorbits_minifloat::{FloatType, Floats, Overflow, Rounding, pack_into, pac
 use super::measure::Comparison;
 use super::panel::{Panel, copy_rows};
 use super::partition::{Partition, Region, relative};
-use super::scaler::reciprocals;
+use super::scaler::{PowerRule, reciprocals};
 use super::search::Search;
+use super::strips::{STRIP, Strips};
 use super::{Buffer, Scaler, maxima, normaliser};
 use crate::geometry::Geometry;
 use crate::parallel::{self, take};
@@ -153,11 +154,30 @@ impl Worker<'_> {
         let partition = &self.partition;
         let first_scale = partition.scale_bytes(job).start;
         let mut figures = ErrorFigures::default();
-        for cell in partition.cells(job) {
+        let mut rest = job.clone();
+        rest.columns.start += self.strips(job, data, scales, scratch);
+        for cell in partition.cells(&rest) {
             let stored = &mut scales[relative(partition.scale_bytes(&cell), first_scale)];
             self.cell(job, &cell, data, stored, scratch, &mut figures)?;
         }
         Ok(figures)
+    }
+
+    /// Does as many of a job's first values as suit [`Strips`], and returns their number.
+    fn strips(&self, job: &Region, data: &mut [u8], stored: &mut [u8], scratch: &mut Scratch) -> usize {
+        let Quantize { geometry, scaler, rule, measure, .. } = self.task;
+        let suits = job.rows.len() == 1
+            && job.columns.len() >= STRIP
+            && (geometry.block_rows, geometry.block_columns) == (1, 32)
+            && (scaler.scale_type, self.shared) == (ScaleType::E8M0, None)
+            && rule != ScaleRule::Search
+            && !measure;
+        if !suits {
+            return 0;
+        }
+        let values = self.values.slice(self.partition.values(&job.rows, &job.columns));
+        let (rule, staging) = (PowerRule::new(rule, scaler.element), scratch.staging[0].get(2 * STRIP));
+        Strips { encoder: self.encoder, rule, values, data, stored, staging }.run(geometry.bits)
     }
 
     fn cell(

@@ -45,7 +45,12 @@ impl Scaler {
     ) {
         let largest = self.element.largest();
         match self.scale_type {
-            ScaleType::E8M0 => self.choose_powers(rule, maxima, stored),
+            ScaleType::E8M0 => {
+                let rule = PowerRule::new(rule, self.element);
+                dispatch!(level(), _ => for (&maximum, stored) in maxima.iter().zip(stored) {
+                    *stored = rule.code(maximum) as u8;
+                });
+            }
             ScaleType::E4M3 => {
                 let limits = F8E4M3Fn::MIN_POSITIVE_SUBNORMAL.to_f32()..=f32::MAX;
                 match self.tensor_scale {
@@ -74,23 +79,6 @@ impl Scaler {
         }
     }
 
-    /// Each MX rule adds something to the maximum's fraction and reads the exponent.
-    fn choose_powers(&self, rule: ScaleRule, maxima: &[u32], stored: &mut [u8]) {
-        let addend = match rule {
-            ScaleRule::Ceil => FRACTION,
-            ScaleRule::Rceil => FRACTION - (self.element.largest().to_bits() & FRACTION),
-            ScaleRule::Even => 1 << (22 - self.element.mantissa_bits()),
-            ScaleRule::Floor | ScaleRule::Search | ScaleRule::Max => 0,
-        };
-        let largest_exponent = self.element.largest_exponent();
-        dispatch!(level(), _ => for (&maximum, stored) in maxima.iter().zip(stored) {
-            // The top subnormals are spaced as the binade of 2^−127 would be at half the rate.
-            let bits = maximum.min((maximum << 1).saturating_sub(1 << 23));
-            let code = (((bits + addend) >> 23) as i32 - largest_exponent).clamp(0, 254) as u8;
-            *stored = if maximum >= EXPONENT { u8::MAX } else if maximum == 0 { 0 } else { code };
-        });
-    }
-
     /// The f32 that each stored scale multiplies its elements by. A NaN loses its payload, as the
     /// decoder requires.
     pub(super) fn multipliers(&self, stored: &[u8], out: &mut [f32]) {
@@ -112,6 +100,34 @@ impl Scaler {
     }
 }
 
+/// Each MX rule adds something to the maximum's fraction and reads the exponent.
+#[derive(Clone, Copy)]
+pub(super) struct PowerRule {
+    addend: u32,
+    largest_exponent: i32,
+}
+
+impl PowerRule {
+    pub(super) fn new(rule: ScaleRule, element: FloatFormat) -> Self {
+        let addend = match rule {
+            ScaleRule::Ceil => FRACTION,
+            ScaleRule::Rceil => FRACTION - (element.largest().to_bits() & FRACTION),
+            ScaleRule::Even => 1 << (22 - element.mantissa_bits()),
+            ScaleRule::Floor | ScaleRule::Search | ScaleRule::Max => 0,
+        };
+        Self { addend, largest_exponent: element.largest_exponent() }
+    }
+
+    /// The E8M0 code for a block with this maximum, as wide as the lanes around it.
+    #[inline(always)]
+    pub(super) fn code(self, maximum: u32) -> u32 {
+        // The top subnormals are spaced as the binade of 2^−127 would be at half the rate.
+        let bits = maximum.min((maximum << 1).saturating_sub(1 << 23));
+        let code = (((bits + self.addend) >> 23) as i32 - self.largest_exponent).clamp(0, 254);
+        if maximum >= EXPONENT { 255 } else if maximum == 0 { 0 } else { code as u32 }
+    }
+}
+
 #[inline]
 fn decode(format: FloatFormat, stored: &[u8], out: &mut [f32]) {
     DecodeKernel::with(format, 8, |kernel| kernel.run(stored, None, out.into()));
@@ -126,9 +142,14 @@ fn ratios(maxima: &[u32], divisor: f32, factor: f32, limits: RangeInclusive<f32>
     });
 }
 
-/// The reciprocal of each E8M0 scale, which is exact. That of NaN is some positive number.
+/// The reciprocal of an E8M0 scale, which is exact. That of NaN is some positive number.
+#[inline(always)]
+pub(super) fn reciprocal(code: u32) -> f32 {
+    f32::from_bits((254_u32.saturating_sub(code) << 23).max(1 << 22))
+}
+
 pub(super) fn reciprocals(stored: &[u8], out: &mut [f32]) {
-    dispatch!(level(), _ => for (&scale, out) in stored.iter().zip(out) {
-        *out = f32::from_bits((u32::from(254_u8.saturating_sub(scale)) << 23).max(1 << 22));
+    dispatch!(level(), _ => for (&code, out) in stored.iter().zip(out) {
+        *out = reciprocal(code.into());
     });
 }
