@@ -27,6 +27,7 @@ from transformers.models.auto import modeling_auto
 TABLE = Path(__file__).parents[1] / "src/selection/architectures.json"
 SCHEMES = ["mxfp4", "mxfp6", "mxfp8", "nvfp4", "fp8_tensor", "fp8_channel", "fp8_block"]
 TASKS = ["IMAGE_TEXT_TO_TEXT", "SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "MASKED_LM", "CAUSAL_LM"]
+TASKS += ["IMAGE_CLASSIFICATION"]
 # Language models that a multimodal row of the table knows only in part.
 COMBINED = ["llava+phi3", "internvl+qwen3_moe"]
 # The two decoders differ by bf16's rounding at most. Random weights differ by 1 or more.
@@ -57,6 +58,9 @@ DERIVED = [
     "full_attn_idxs",
     "attention_layers",
     "per_layer_config",
+    "out_features",
+    "out_indices",
+    "stage_names",
 ]
 EXTRA: dict[str, dict[str, Any]] = {
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
@@ -87,6 +91,7 @@ def build(model_type: str) -> Any:
     model_type, _, text_type = model_type.partition("+")
     mappings = (getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES") for task in TASKS)
     name = next(mapping[model_type] for mapping in mappings if model_type in mapping)
+    name = name if isinstance(name, str) else name[0]
     default = transformers.AutoConfig.for_model(model_type)
     settings = default.to_dict()
     if text_type:
@@ -97,17 +102,16 @@ def build(model_type: str) -> Any:
 
 def outputs(model_class: Any, folder: Path) -> list[torch.Tensor]:
     """The logits and the weight matrices of the model that transformers loads."""
-    model, info = model_class.from_pretrained(
-        folder, dtype=torch.bfloat16, output_loading_info=True
-    )
+    model, info = model_class.from_pretrained(folder, output_loading_info=True)
     if wrong := [*info["missing_keys"], *info["unexpected_keys"], *info["mismatched_keys"]]:
         raise ValueError(f"{len(wrong)} wrong keys, such as {wrong[0]}")
     tokens = torch.arange(2, 18)[None]
     inputs = {"input_ids": tokens}
     if model.main_input_name == "input_features":
-        inputs = {
-            "input_features": torch.ones(1, model.config.num_mel_bins, 16, dtype=torch.bfloat16)
-        }
+        features = torch.ones(1, model.config.num_mel_bins, 16, dtype=model.dtype)
+        inputs = {"input_features": features}
+    elif model.main_input_name == "pixel_values":
+        inputs = {"pixel_values": torch.ones(1, 3, 224, 224, dtype=model.dtype)}
     if model.can_generate():
         # First, because weights are unpacked in the first call, and this one may start elsewhere.
         model.generate(**inputs, max_new_tokens=2, do_sample=False)
@@ -122,12 +126,10 @@ def outputs(model_class: Any, folder: Path) -> list[torch.Tensor]:
 
 
 def check(program: str, model_class: Any, source: Path, options: list[str]) -> str:
-    """How many matrices were quantised, or `refused`. Raises if transformers disagrees."""
+    """How many matrices were quantised. Raises if transformers disagrees."""
     quantized, plain = source.with_name("quantized"), source.with_name("plain")
     command = [program, "quantize", str(source), str(quantized), "--force", "--json", *options]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
-    if "nothing to quantise" in run.stderr and "transformers cannot load" in run.stderr:
-        return "refused"
     if run.returncode:
         raise RuntimeError(run.stderr)
     for arguments in [["check", quantized], ["dequantize", quantized, plain, "--force"]]:
@@ -155,13 +157,17 @@ def main() -> int:
 
     failures = 0
     for model_type in arguments.model_types or listed + COMBINED:
-        model, results = build(model_type).to(torch.bfloat16), []
+        model, results = build(model_type), []
         with tempfile.TemporaryDirectory() as scratch:
-            saved, in_memory = Path(scratch, "saved"), Path(scratch, "in-memory")
-            model.save_pretrained(saved)
+            wide, half, saved, in_memory = (Path(scratch, name) for name in "abcd")
+            model.save_pretrained(wide)
+            model.to(torch.float16).save_pretrained(half)
+            model.to(torch.bfloat16).save_pretrained(saved)
             # With stacked experts, and the names that the classes use.
             model.save_pretrained(in_memory, save_original_format=False)
             cases = [(scheme, saved, ["--to", scheme]) for scheme in schemes]
+            cases += [(f"f32 {scheme}", wide, ["--to", scheme]) for scheme in schemes]
+            cases.append(("f16", half, ["--to", schemes[0]]))
             cases.append(("skip", saved, ["--to", schemes[0], "--skip", "*.1"]))
             cases.append(("in-memory", in_memory, ["--to", schemes[0]]))
             for label, source, options in cases:

@@ -13,7 +13,7 @@ use crate::model::dtype::wide_type;
 use crate::model::{CONFIG, Model};
 use crate::monitor::Monitor;
 use crate::names::{fused_group, layer_of, module_of, split_leaf};
-use crate::selection::Selector;
+use crate::selection::{Patterns, Selector};
 use crate::stream::{Stream, Transfer};
 
 /// What [`check`] found.
@@ -94,7 +94,7 @@ fn config_mismatches(model: &Model, contents: &Contents<'_>) -> Result<Vec<Findi
     }
 
     let mut findings = Vec::new();
-    let selector = Selector::new(model, &[], &[])?;
+    let selector = Selector::new(model, Patterns::default(), Patterns::default())?;
     let is_ours = declared.convention == Convention::CompressedTensors;
     for Encoded { name, .. } in scaled() {
         let module = module_of(name);

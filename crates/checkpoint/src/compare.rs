@@ -13,7 +13,7 @@ use crate::monitor::Monitor;
 use crate::names::layer_of;
 use crate::quantize::{Layout, open_plain, stored_scheme};
 use crate::report::SchemeReport;
-use crate::selection::Selector;
+use crate::selection::{Patterns, Selector};
 use crate::stream::Stream;
 
 /// What to [`compare`].
@@ -71,8 +71,10 @@ pub fn compare(source: impl AsRef<Path>, options: &CompareOptions) -> Result<Com
 fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     let asked = if options.schemes.is_empty() { &Scheme::ALL[..] } else { &options.schemes };
     let schemes = asked.iter().enumerate().filter(|&(at, scheme)| !asked[..at].contains(scheme));
+    let skip = Patterns::new("--skip", &options.skip)?;
+    let include = Patterns::new("--include", &options.include)?;
     let model = open_plain(source)?;
-    let selector = Selector::new(&model, &options.skip, &options.include)?;
+    let selector = Selector::new(&model, skip, include)?;
 
     // Each matrix that any scheme takes, with its place in the reports. Selections are made one at
     // a time, since each is as large as a report.

@@ -12,13 +12,11 @@ use crate::error::{Error, Result};
 use crate::model::dtype::{wide_dtype, wide_type};
 use crate::model::folder::OtherFiles;
 use crate::model::json::JsonObject;
-use crate::model::{Model, TEXT_CONFIG};
+use crate::model::{DTYPE_KEYS, Model, TEXT_CONFIG};
 use crate::monitor::Monitor;
 use crate::output::{Destination, Output, Planner};
 use crate::stream::{Stream, Transfer};
 
-/// The config's key for the weights' type, and its older name.
-const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
 /// Files that would make a loader take the output for a quantised model, or that tell how it was made.
 const QUANTIZATION_FILES: [&str; 2] = [modelopt::CONFIG, "recipe.yaml"];
 
@@ -86,9 +84,7 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     } else if encoded.is_empty() {
         return Err(Error::NotQuantized(source.into()));
     }
-    let stated = DTYPE_KEYS.iter().find_map(|key| {
-        model.setting::<String>(key)?.trim_start_matches("torch.").parse::<FloatType>().ok()
-    });
+    let stated = model.stated_type();
     let float_type = options.dtype.or(stated).unwrap_or(FloatType::Bf16);
     let dtype = wide_dtype(float_type);
     // Tensors in some other type, such as a router's f32 bias, are so on purpose.

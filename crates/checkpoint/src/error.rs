@@ -92,7 +92,7 @@ pub enum Error {
         /// The schemes that would do.
         alternatives: String,
     },
-    /// An option's value is malformed, or does not suit the model.
+    /// An option's value is malformed or does not suit another's, whatever the model.
     #[error("{option} {value}: {problem}")]
     InvalidOption {
         /// The option, as the command line spells it.
@@ -100,6 +100,16 @@ pub enum Error {
         /// Its value.
         value: String,
         /// What is wrong with it.
+        problem: String,
+    },
+    /// A `skip` or `include` pattern has no effect on this model.
+    #[error("{option} {pattern}: {problem}")]
+    UnmatchedPattern {
+        /// The option, as the command line spells it.
+        option: &'static str,
+        /// The pattern.
+        pattern: String,
+        /// Why it has none.
         problem: String,
     },
     /// Two tensors of the output would have one name.

@@ -17,7 +17,7 @@ use crate::monitor::Monitor;
 use crate::names::{experts_of, split_leaf};
 use crate::output::{Destination, Output, OutputId, Plan, Planner};
 use crate::report::SchemeReport;
-use crate::selection::{Matrix, Selection, Selector};
+use crate::selection::{Matrix, Patterns, Selection, Selector};
 use crate::stream::{Stream, Transfer};
 
 /// The least SQNR that is accepted of a layer's NVFP4 experts under a tensor scale of 1. MXFP4 gives
@@ -87,11 +87,13 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     let rule = choose_rule(scheme, options.rule)?;
     common_unit([scheme].into_iter())?;
     native::ensure_recordable(scheme)?;
+    let skip = Patterns::new("--skip", &options.skip)?;
+    let include = Patterns::new("--include", &options.include)?;
     let model = open_plain(source)?;
     if model.config.is_some() {
         compressed_tensors::form_of(scheme)?;
     }
-    let selector = Selector::new(&model, &options.skip, &options.include)?;
+    let selector = Selector::new(&model, skip, include)?;
     let selection = selector.select_something(scheme)?;
     let mut config = model.config.clone();
     if let Some(config) = &mut config {

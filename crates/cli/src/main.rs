@@ -10,6 +10,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tensorbits::checkpoint;
+use tensorbits::layout::LayoutError;
 
 use crate::commands::Command;
 use crate::output::Output;
@@ -22,7 +24,7 @@ struct Arguments {
     command: Command,
 }
 
-/// Exits with 0 when done and 1 on a failure. Wrong usage makes clap exit with 2.
+/// Exits with 0 when done, 1 on a failure, and as clap does with 2 on wrong usage.
 fn main() -> ExitCode {
     let mut out = Output::new();
     let result = Arguments::parse().command.run(&mut out);
@@ -31,7 +33,13 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::print_error(&error);
-            ExitCode::FAILURE
+            ExitCode::from(if is_wrong_usage(&error) { 2 } else { 1 })
         }
     }
+}
+
+/// Whether the arguments alone are at fault. `layout` has no other input.
+fn is_wrong_usage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(checkpoint::Error::InvalidOption { .. }))
+        || error.is::<LayoutError>()
 }

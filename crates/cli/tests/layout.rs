@@ -54,17 +54,17 @@ fn prints_the_graph() {
 
 #[test]
 fn explains_what_is_wrong() {
-    for (arguments, status, message) in [
-        ("zigzag 2x2", 2, "one of nd, nchw, nhwc"),
-        ("nd 2xq", 2, "on axis 1"),
-        ("nc1hwc0 2x3", 1, "expected 4 dims, found 2"),
-        ("fractal_nz 2x3 --bits 32", 1, "no default for 32-bit elements"),
-        ("fractal_nz 2x3 --bits 5", 1, "found 5"),
-        ("fractal_nz ?x3", 1, "known size on axis 0"),
-        ("fractal_nz 9223372036854775807x1", 1, "found a larger one"),
+    for (arguments, message) in [
+        ("zigzag 2x2", "one of nd, nchw, nhwc"),
+        ("nd 2xq", "on axis 1"),
+        ("nc1hwc0 2x3", "expected 4 dims, found 2"),
+        ("fractal_nz 2x3 --bits 32", "no default for 32-bit elements"),
+        ("fractal_nz 2x3 --bits 5", "found 5"),
+        ("fractal_nz ?x3", "known size on axis 0"),
+        ("fractal_nz 9223372036854775807x1", "found a larger one"),
     ] {
         let (found, out, error) = layout(arguments);
-        assert_eq!((found, &*out), (status, ""), "{arguments}");
+        assert_eq!((found, &*out), (2, ""), "{arguments}");
         assert!(error.contains(message), "{arguments}: {error}");
     }
 }

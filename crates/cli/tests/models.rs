@@ -152,6 +152,7 @@ fn a_failure_is_one_line_and_status_1() {
         ("inspect config.json", "but JSON; for a model, name its folder"),
         ("quantize SAMPLE nan --to mxfp4", "--force"),
         ("quantize SAMPLE out --to mxfp6_e3m2", "mxfp6_e2m3"),
+        ("quantize SAMPLE out --to mxfp4 --skip absent", "matches no tensor"),
         ("dequantize SAMPLE out", "no quantised tensor"),
         ("compare nan", "NaN"),
         ("inspect .", "no .safetensors"),
@@ -174,6 +175,10 @@ fn wrong_usage_is_status_2() {
         "quantize SAMPLE out",
         "quantize SAMPLE out --to int4",
         "quantize SAMPLE out --to mxfp4 --threads 0",
+        "quantize missing out --to nvfp4 --scale floor",
+        "quantize missing out --to fp8_block --scale search",
+        "quantize missing out --to mxfp4 --skip [",
+        "compare missing --include a**",
         "dequantize SAMPLE out --dtype f8",
         "compare SAMPLE --plot config.json",
     ] {

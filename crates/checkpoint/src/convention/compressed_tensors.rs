@@ -36,10 +36,13 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
         return Err(format!("compressed-tensors' sparse format `{format}`"));
     }
     let mut groups = Vec::new();
+    let mut weights_only = !is_set(&stated["kv_cache_scheme"]);
     for group in stated["config_groups"].as_object().into_iter().flat_map(|map| map.values()) {
         if !group.is_object() {
             return Err("a compressed-tensors group that gives no `weights`".into());
         }
+        weights_only &=
+            !is_set(&group["input_activations"]) && !is_set(&group["output_activations"]);
         if is_set(&group["weights"]) {
             let targets: Vec<String> = field(group, "targets")?.unwrap_or_default();
             groups.push((Modules::from_expressions(targets), scheme(&group["weights"])?));
@@ -47,7 +50,7 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     }
     let ignored: Vec<String> = field(stated, "ignore")?.unwrap_or_default();
     let ignored = Modules::from_expressions(ignored);
-    Ok(Declared { convention: Convention::CompressedTensors, groups, ignored })
+    Ok(Declared { convention: Convention::CompressedTensors, groups, ignored, weights_only })
 }
 
 fn scheme(weights: &Value) -> Result<Scheme, Unsupported> {
@@ -99,14 +102,18 @@ pub(crate) fn write(
         // one, for which it lets weights without scales through.
         groups["plain_experts"] = group(Scheme::FP8_CHANNEL, r"re:.*\.experts\.\d+\.")?;
     }
-    Ok(json!({
+    let mut config = json!({
         "quant_method": METHOD,
         "quantization_status": "compressed",
         "format": form_of(scheme)?.0,
         "config_groups": groups,
         "ignore": ignore(selector, selection),
         "kv_cache_scheme": null,
-    }))
+    });
+    if selector.must_decode_on_load() {
+        config["dequantize"] = true.into();
+    }
+    Ok(config)
 }
 
 fn group(scheme: Scheme, target: &str) -> Result<Value> {

@@ -22,6 +22,8 @@ pub(crate) struct Declared {
     /// Modules, and the scheme of their weights.
     pub(crate) groups: Vec<(Modules, Scheme)>,
     pub(crate) ignored: Modules,
+    /// Whether it rules out scales of activations and caches.
+    pub(super) weights_only: bool,
 }
 
 /// What a config describes that cannot be decoded, worded to follow "describes".
@@ -79,7 +81,12 @@ impl Declared {
     ) -> Result<Self, Unsupported> {
         let ignored: Vec<String> = field(stated, "modules_to_not_convert")?.unwrap_or_default();
         let groups = vec![(Modules::default(), scheme)];
-        Ok(Self { convention, groups, ignored: Modules::from_wildcards(ignored) })
+        Ok(Self {
+            convention,
+            groups,
+            ignored: Modules::from_wildcards(ignored),
+            weights_only: false,
+        })
     }
 
     /// The schemes that `module` may be in.

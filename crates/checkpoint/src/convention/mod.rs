@@ -8,6 +8,7 @@ pub(crate) mod modules;
 pub(crate) mod native;
 mod quark;
 mod recognize;
+mod signature;
 mod spelling;
 pub(crate) mod storage;
 

@@ -28,6 +28,7 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
         convention: Convention::ModelOpt,
         groups: schemes.into_iter().map(|scheme| (Modules::default(), scheme)).collect(),
         ignored: Modules::from_wildcards(ignored.unwrap_or_default()),
+        weights_only: false,
     })
 }
 

@@ -37,6 +37,7 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
             .map(|(modules, layer)| Ok((modules, scheme(&layer["weight"])?)))
             .collect::<Result<_, Unsupported>>()?,
         ignored: Modules::from_wildcards(ignored),
+        weights_only: false,
     })
 }
 

@@ -6,6 +6,9 @@ use safetensors::Dtype;
 use tensorbits_quant::{Scheme, TensorScale};
 
 use super::declared::Declared;
+use super::signature::{
+    foreign_method, may_hold_codes, named_as_codes, named_as_scales, scales_plain_weight,
+};
 use super::spelling::{Parts, SPELLINGS};
 use super::storage::{Entry, Storage};
 use super::{Coding, Convention, Encoded, Scaling, TensorScaleKind, native};
@@ -15,21 +18,6 @@ use crate::model::{Model, Shard, Tensor, as_matrix};
 use crate::names::{module_of, natural_order, split_leaf};
 use crate::stream::block_extent;
 
-/// Name endings that only another method has.
-const FOREIGN: &[(&str, &str)] = &[
-    (".qweight", "GPTQ or AWQ"),
-    (".qzeros", "GPTQ or AWQ"),
-    (".weight.absmax", "bitsandbytes"),
-    (".SCB", "bitsandbytes"),
-    (".W_q", "HQQ"),
-    (".trellis", "EXL3"),
-    (".q_weight", "EXL2"),
-    ("._weight_qdata", "torchao"),
-    (".weight._data", "quanto"),
-    (".pre_quant_scale", "ModelOpt's AWQ"),
-    (".weight_zero_point", "a scheme with zero points"),
-    (".weight_g_idx", "a scheme with reordered columns"),
-];
 /// Beside a quantised weight, these describe activations, which a plain model leaves alone.
 const ACTIVATION_LEAVES: &[&str] = &[
     "activation_scale",
@@ -52,9 +40,6 @@ const CACHE_LEAVES: &[&str] = &[
     "v_scale",
     "v_zero_point",
 ];
-const SCALE_ENDINGS: &[&str] =
-    &["weight_scale", "weight_scale_2", "weight_scale_inv", "weight_global_scale", "_proj_scales"];
-const CODE_ENDINGS: &[&str] = &["weight", "_packed", "_blocks", ".blocks"];
 
 /// What a model holds, from its headers and config alone.
 #[derive(Debug, Default)]
@@ -74,7 +59,7 @@ type Unclaimed<'a> = HashMap<&'a str, &'a Tensor>;
 impl<'a> Contents<'a> {
     pub(crate) fn of(model: &'a Model) -> Result<Self> {
         let (declared, foreign) = match Declared::of(model)?.transpose() {
-            Ok(declared) => (declared, model.tensors.iter().find_map(foreign_method)),
+            Ok(declared) => (declared, foreign_method(model)),
             Err(finding) => (None, Some(finding)),
         };
         let mut contents = Self { declared, ..Self::default() };
@@ -88,7 +73,8 @@ impl<'a> Contents<'a> {
         for shard in &model.shards {
             contents.claim_recorded(shard, &mut unclaimed);
         }
-        for tensor in model.tensors.iter().filter(|tensor| wide_type(tensor.dtype).is_none()) {
+        // A scale that has scales of its own is no weight.
+        for tensor in model.tensors.iter().filter(|t| may_hold_codes(t) && !named_as_scales(t)) {
             if let Some(parts) = find_parts(tensor, &unclaimed) {
                 for part in parts.tensors() {
                     unclaimed.remove(&*part.name);
@@ -100,7 +86,7 @@ impl<'a> Contents<'a> {
             }
         }
         let rest = model.tensors.iter().filter(|tensor| unclaimed.contains_key(&*tensor.name));
-        contents.sort_the_rest(&rest.collect::<Vec<_>>());
+        contents.sort_the_rest(model, &rest.collect::<Vec<_>>());
         contents.encoded.sort_by(|a, b| natural_order(&a.name, &b.name));
         Ok(contents)
     }
@@ -195,7 +181,7 @@ impl<'a> Contents<'a> {
     }
 
     /// What is in no complete set of parts. Nothing that looks like such a part passes as plain.
-    fn sort_the_rest(&mut self, rest: &[&'a Tensor]) {
+    fn sort_the_rest(&mut self, model: &Model, rest: &[&'a Tensor]) {
         let makers = self.encoded.iter().filter(|e| e.convention != Convention::Tensorbits);
         let modules: HashSet<String> = makers.map(|e| module_of(&e.name).to_owned()).collect();
         let scaled_model = self.declared.is_some() || !modules.is_empty();
@@ -211,22 +197,22 @@ impl<'a> Contents<'a> {
 
         for &tensor in rest {
             let (name, (parent, leaf)) = (&*tensor.name, split_leaf(&tensor.name));
-            let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
             let format = narrow_format(tensor.dtype);
-            let like_codes = format.is_some()
-                || matches!(tensor.dtype, Dtype::U8 | Dtype::I8 | Dtype::I32 | Dtype::U32)
-                    && tensor.shape.len() >= 2
-                    && (ends_in(CODE_ENDINGS) || strays.contains_key(name));
+            let like_codes = may_hold_codes(tensor)
+                && (format.is_some() || named_as_codes(tensor) || strays.contains_key(name));
             let stray = strays.get(module_of(name)).or(strays.get(parent));
             let fault = |kind: FindingKind, what: &str| {
                 kind.about(name, format!("is {} {what}", described(tensor)))
             };
             if ACTIVATION_LEAVES.contains(&leaf) && modules.contains(parent)
-                || CACHE_LEAVES.contains(&leaf) && self.declared.is_some()
-                || CACHE_LEAVES.contains(&leaf) && scaled_model && tensor.len() == 1
+                || CACHE_LEAVES.contains(&leaf)
+                    && match &self.declared {
+                        Some(declared) => !declared.weights_only,
+                        None => scaled_model && tensor.len() == 1,
+                    }
             {
                 self.run_time.push(tensor);
-            } else if ends_in(SCALE_ENDINGS) {
+            } else if named_as_scales(tensor) && !scales_plain_weight(model, tensor) {
                 self.findings.push(fault(
                     FindingKind::MissingScale,
                     "and belongs to no quantised weight that is here",
@@ -262,21 +248,10 @@ impl<'a> Contents<'a> {
     }
 }
 
-fn foreign_method(tensor: &Tensor) -> Option<Finding> {
-    let is_mark = |ending: &str| tensor.name.ends_with(ending) || tensor.name == ending[1..];
-    let (_, method) = FOREIGN.iter().find(|(ending, _)| is_mark(ending))?;
-    let message = format!("belongs to {method}, which tensorbits cannot decode");
-    Some(FindingKind::UnknownConvention.about(&tensor.name, message))
-}
-
 fn find_parts<'a>(codes: &'a Tensor, unclaimed: &Unclaimed<'a>) -> Option<Parts<'a>> {
     unclaimed.get(&*codes.name)?;
     SPELLINGS.iter().find_map(|spelling| {
         let name = codes.name.strip_suffix(spelling.codes)?;
-        // A scale that has scales of its own is no weight.
-        if SCALE_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
-            return None;
-        }
         let part = |ending: &str| unclaimed.get(&*[name, ending].concat()).copied();
         let tensor_scale = match spelling.tensor_scale {
             Some((ending, kind)) => Some((part(ending)?, kind)),

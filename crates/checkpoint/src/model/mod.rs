@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use serde::de::DeserializeOwned;
+use tensorbits_minifloat::FloatType;
 
 use self::header::{Header, Metadata};
 use self::index::Index;
@@ -22,6 +23,8 @@ use crate::names::natural_order;
 pub(crate) const CONFIG: &str = "config.json";
 /// The part of a multimodal config that describes the language model.
 pub(crate) const TEXT_CONFIG: &str = "text_config";
+/// The config's key for the weights' type, and its older name.
+pub(crate) const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
 
 #[derive(Debug)]
 pub(crate) struct Model {
@@ -159,6 +162,12 @@ impl Model {
     pub(crate) fn setting<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         let config = self.config.as_ref()?;
         config.get(key).or_else(|| config.get::<JsonObject>(TEXT_CONFIG)?.get(key))
+    }
+
+    /// The type that the config gives the weights.
+    pub(crate) fn stated_type(&self) -> Option<FloatType> {
+        let name = DTYPE_KEYS.iter().find_map(|key| self.setting::<String>(key))?;
+        name.trim_start_matches("torch.").parse().ok()
     }
 
     pub(crate) fn tensor_bytes(&self) -> u64 {

@@ -25,20 +25,10 @@ pub(crate) struct Family {
     /// Entries of `ignore` for linear layers that files lack, or hold under another name.
     #[serde(default)]
     pub(crate) ignore: Vec<String>,
+    /// Whether transformers needs the weights before the first call of the whole model, which is
+    /// when it would decode them: its classes read a `weight`, or `generate` calls the encoder.
     #[serde(default)]
-    pub(crate) loads: Loads,
-}
-
-/// The schemes in which transformers can load and run a family's linear layers.
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Loads {
-    #[default]
-    Everything,
-    /// Its classes look for a layer's `weight`, which a packed layer lacks until the first call.
-    Unpacked,
-    /// `generate` calls the encoder first, while only a call of the whole model decodes the weights.
-    Nothing,
+    pub(crate) decode_on_load: bool,
 }
 
 #[derive(Debug, Deserialize)]

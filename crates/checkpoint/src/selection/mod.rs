@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use tensorbits_minifloat::FloatType;
 use tensorbits_quant::{Block, Scheme};
 
-use self::family::{Experts, Family, Loads};
+use self::family::{Experts, Family};
 pub(crate) use self::patterns::Patterns;
 pub use self::reason::KeepReason;
 use crate::convention::storage::is_packed;
@@ -71,7 +71,9 @@ pub(crate) struct Selector<'a> {
 }
 
 impl<'a> Selector<'a> {
-    pub(crate) fn new(model: &'a Model, skip: &[String], include: &[String]) -> Result<Self> {
+    pub(crate) fn new(model: &'a Model, skip: Patterns, include: Patterns) -> Result<Self> {
+        skip.ensure_found_in(model)?;
+        include.ensure_found_in(model)?;
         let model_type = model.model_type().unwrap_or_default();
         Ok(Self {
             model,
@@ -79,14 +81,21 @@ impl<'a> Selector<'a> {
             model_type,
             tied_head: model.setting("tie_word_embeddings").unwrap_or(false),
             hidden_size: model.setting("hidden_size"),
-            skip: Patterns::new("--skip", skip, model)?,
-            include: Patterns::new("--include", include, model)?,
+            skip,
+            include,
         })
     }
 
     /// Whether the model's architecture is in the table.
     pub(crate) fn knows(model: &Model) -> bool {
         model.model_type().is_some_and(|name| Family::of(&name).is_some())
+    }
+
+    /// Whether transformers must decode the weights as it loads them. Left to itself it does so in
+    /// the first call, and to bf16 whatever the type of the other tensors.
+    pub(crate) fn must_decode_on_load(&self) -> bool {
+        self.model.stated_type() != Some(FloatType::Bf16)
+            || self.family.is_none_or(|family| family.decode_on_load)
     }
 
     pub(crate) fn is_embedding(&self, module: &str) -> bool {
@@ -184,11 +193,7 @@ impl<'a> Selector<'a> {
             return Some(KeepReason::NotAMatrix);
         }
         match self.family {
-            Some(family) if family.is_linear(module) => match family.loads {
-                Loads::Everything => None,
-                Loads::Unpacked => is_packed(scheme).then_some(KeepReason::Loader),
-                Loads::Nothing => Some(KeepReason::Loader),
-            },
+            Some(family) if family.is_linear(module) => None,
             family => KeepReason::by_name(module, &self.model_type, self.tied_head).or(Some(
                 family.map_or(KeepReason::UnknownArchitecture, |_| KeepReason::UnknownLayer),
             )),

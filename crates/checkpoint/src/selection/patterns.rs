@@ -6,28 +6,30 @@ use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::names::ancestors;
 
-/// Shell patterns, each of which matches some tensor of the model.
-#[derive(Debug)]
+/// The shell patterns of one option.
+#[derive(Debug, Default)]
 pub(crate) struct Patterns {
     option: &'static str,
     patterns: Vec<Pattern>,
 }
 
 impl Patterns {
-    pub(crate) fn new(option: &'static str, texts: &[String], model: &Model) -> Result<Self> {
+    pub(crate) fn new(option: &'static str, texts: &[String]) -> Result<Self> {
         let parse = |text: &String| {
             Pattern::new(text).map_err(|error| Error::invalid_option(option, text, error.msg))
         };
-        let patterns = Self { option, patterns: texts.iter().map(parse).collect::<Result<_>>()? };
+        Ok(Self { option, patterns: texts.iter().map(parse).collect::<Result<_>>()? })
+    }
+
+    pub(super) fn ensure_found_in(&self, model: &Model) -> Result<()> {
         let names = model.tensors.iter().map(|tensor| tensor.name.as_str());
-        patterns.ensure_each_matches(names, |pattern| {
+        self.ensure_each_matches(names, |pattern| {
             let wider = Pattern::new(&format!("*{}*", pattern.as_str().trim_matches('*')));
             match wider.ok().filter(|wider| model.tensors.iter().any(|t| matches(wider, &t.name))) {
                 Some(wider) => format!("matches no tensor or module; did you mean '{wider}'?"),
                 None => "matches no tensor or module; `inspect` lists their names".into(),
             }
-        })?;
-        Ok(patterns)
+        })
     }
 
     pub(crate) fn matches(&self, tensor: &str) -> bool {
@@ -40,7 +42,9 @@ impl Patterns {
         problem: impl FnOnce(&Pattern) -> String,
     ) -> Result<()> {
         let idle = self.patterns.iter().find(|p| !names.clone().any(|name| matches(p, name)));
-        idle.map_or(Ok(()), |p| Err(Error::invalid_option(self.option, p.as_str(), problem(p))))
+        let Some(idle) = idle else { return Ok(()) };
+        let (pattern, problem) = (idle.to_string(), problem(idle));
+        Err(Error::UnmatchedPattern { option: self.option, pattern, problem })
     }
 }
 

@@ -110,7 +110,7 @@ pub(crate) fn mixed() -> (Value, Tensors) {
         let weights = json!({"type": "float", "num_bits": bits, "strategy": strategy, "group_size": size, "block_structure": tile});
         json!({"targets": [target], "weights": weights})
     };
-    let stated = json!({"quant_method": "compressed-tensors", "format": "mixed-precision", "config_groups": {
+    let stated = json!({"quant_method": "compressed-tensors", "format": "mixed-precision", "kv_cache_scheme": {"num_bits": 8}, "config_groups": {
         "a": group("Linear", 4, "tensor_group", json!(16), Value::Null),
         "b": group("re:.*two", 8, "block", Value::Null, json!([2, 4])),
         "c": group("m.three", 8, "block", Value::Null, json!([3, 4])),
@@ -299,6 +299,13 @@ fn an_unknown_convention_never_passes_as_plain() {
         (folder(int4), "int4"),
         (folder(rotated), "transform_config"),
         (bench.file(&tensors([plain(), ("a.qweight", integers())])), "GPTQ or AWQ"),
+        (bench.file(&tensors([("a.weight", integers()), ("a.SCB", scale())])), "bitsandbytes"),
+        (bench.file(&tensors([("w", integers()), ("w_scale", scale())])), "ambiguous"),
+        (bench.file(&tensors([plain(), ("a.weight", integers())])), "no scale"),
+        (
+            bench.file(&tensors([("a.weight", scale()), ("a.weight_scale_inv", scale())])),
+            "no quantised weight",
+        ),
         (
             bench.file(&tensors([plain(), ("a.weight", integers()), ("a.scales", scale())])),
             "`a.scales`",
@@ -321,5 +328,33 @@ fn an_unknown_convention_never_passes_as_plain() {
     for (model, cause) in cases {
         assert_fails(bench.decode(&model), &[cause]);
         assert_fails(bench.quantize(&model, Scheme::MXFP4), &["already quantised"]);
+    }
+}
+
+#[test]
+fn names_that_only_look_quantised_are_plain() {
+    let (bench, (config, llama)) = (Bench::new(), llama(32));
+    let floats = || Tensor::f32(&[4], &[0.3]);
+    let lookalikes = tensors([
+        ("edge_weight", Tensor::filled(I32, &[2, 4], &[1])),
+        ("mask_packed", Tensor::filled(U8, &[2, 4], &[1])),
+        ("sparse.blocks", Tensor::filled(I32, &[2, 2, 16], &[1])),
+        ("ids", Tensor::filled(Dtype::I64, &[2, 4], &[1])),
+        ("ids_scale", floats()),
+        ("loss_weight_scale", floats()),
+        ("attention.W_q", floats()),
+        ("attention.qweight", floats()),
+        ("attention.q_scale", floats()),
+        ("norm.weight", floats()),
+        ("norm.weight_scale", floats()),
+        ("norm.weight_zero_point", floats()),
+    ]);
+    let source = llama.into_iter().chain(lookalikes.clone()).collect();
+    for model in [bench.file(&source), bench.folder(&config, &source)] {
+        let (output, _) = bench.quantize(&model, Scheme::NVFP4).unwrap();
+        let decoded = bench.decode(&output).unwrap();
+        for (name, tensor) in &lookalikes {
+            assert_eq!(decoded.get(name), Some(tensor), "{name}");
+        }
     }
 }

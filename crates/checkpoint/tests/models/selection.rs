@@ -84,18 +84,27 @@ fn an_unknown_architecture_needs_vouching_and_conv1d_is_refused() {
 }
 
 #[test]
-fn a_family_is_refused_in_the_schemes_that_transformers_fails_on() {
+fn transformers_is_told_to_decode_on_load_where_its_first_call_would_fail() {
     let bench = Bench::new();
-    let model = |model_type: &str, name| {
-        let source = tensors([(name, Tensor::random(&[32, 32], 1.0, 1))]);
-        bench.folder(&json!({"model_type": model_type}), &source)
-    };
-    let falcon = model("falcon", "transformer.h.0.mlp.dense_h_to_4h.weight");
-    let t5 = model("t5", "encoder.block.0.layer.0.SelfAttention.q.weight");
-    bench.quantize(&falcon, Scheme::FP8_CHANNEL).unwrap();
-    bench.quantize_with(&t5, &options(Scheme::MXFP4, &[], &["encoder"])).unwrap();
-    for (model, scheme) in [(falcon, Scheme::MXFP4), (t5, Scheme::FP8_CHANNEL)] {
-        assert_fails(bench.quantize(&model, scheme), &["transformers cannot load", "--include"]);
+    let llama = "model.layers.0.mlp.down_proj.weight";
+    for (config, name, told) in [
+        (json!({"model_type": "llama", "dtype": "bfloat16"}), llama, false),
+        (json!({"model_type": "llama", "dtype": "float32"}), llama, true),
+        (json!({"model_type": "llama", "torch_dtype": "float16"}), llama, true),
+        (json!({"model_type": "llama"}), llama, true),
+        (
+            json!({"model_type": "t5", "dtype": "bfloat16"}),
+            "encoder.block.0.layer.0.SelfAttention.q.weight",
+            true,
+        ),
+    ] {
+        let norm = Tensor::f32(&[32], &[0.1]);
+        let source = tensors([(name, Tensor::f32(&[32, 32], &[1.0])), ("norm", norm.clone())]);
+        let (output, _) = bench.quantize(&bench.folder(&config, &source), Scheme::MXFP4).unwrap();
+        assert_eq!(stated(&output)["dequantize"] == true, told, "{config}");
+        assert_eq!(read(&output)["norm"], norm);
+        let plain = bench.decode_to(&output, None).unwrap();
+        assert_eq!(read_json(&plain.join("config.json")), config);
     }
 }
 
