@@ -52,7 +52,7 @@ fn size_mismatches(model: &Model) -> Vec<Finding> {
     if let (Some(embedding), [Some(words), Some(width)]) = (embedding, stated)
         && Selector::knows(model)
         && wide_type(embedding.dtype).is_some()
-        && embedding.shape != [words, width]
+        && *embedding.shape != [words, width]
     {
         let message = format!(
             "has shape {:?}, but the config's vocab_size and hidden_size give [{words}, {width}]",
@@ -134,10 +134,10 @@ fn fused_mismatches(model: &Model, contents: &Contents<'_>) -> Vec<Finding> {
             Some(Err(_)) => return None,
             None => encoded.scheme_name(),
         };
-        Some((encoded.name.as_str(), state))
+        Some((encoded.name, state))
     });
     let plain = contents.plain.iter().filter(|tensor| tensor.shape.len() == 2);
-    let plain = plain.map(|tensor| (tensor.name.as_str(), "not quantised".to_owned()));
+    let plain = plain.map(|tensor| (&*tensor.name, "not quantised".to_owned()));
     let mut firsts = HashMap::new();
     let mismatches = quantized.flatten().chain(plain).filter_map(|(name, state)| {
         let (first, expected) = firsts.entry(fused_group(name)?).or_insert((name, state.clone()));

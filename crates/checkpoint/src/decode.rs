@@ -127,14 +127,10 @@ impl<'a> Decoding<'a> {
         };
         let first = matrix * sides[0] * sides[1];
         let place = |index| first + piece.index_in_matrix(index);
-        let Some(sink) =
-            self.sink.map(|sink| sink.skip(first * size)).filter(|_| scaling.transposed)
-        else {
+        let sink = self.sink.map(|sink| sink.skip(first * size));
+        let Some(sink) = sink.filter(|_| scaling.transposed) else {
             let bytes = self.decode(blocks, values, place)?;
-            let window = piece.elements(size * 8);
-            return self
-                .sink
-                .map_or(Ok(()), |sink| sink.skip(first * size).write_window(&window, bytes));
+            return sink.map_or(Ok(()), |sink| sink.write_window(&piece.elements(size * 8), bytes));
         };
 
         let [rows, columns] = piece.shape();
@@ -177,7 +173,7 @@ impl<'a> Decoding<'a> {
                 .and_then(|parts| {
                     parts.single_threaded().dequantize_into(floats_mut(float_type, bytes))
                 })
-                .map_err(|source| Error::Quant { tensor: name.clone(), source })
+                .map_err(|source| Error::Quant { tensor: name.to_string(), source })
         };
         let count = blocks.shape[0] * blocks.shape[1];
         let bytes = into.get(count * self.float_type.size());

@@ -97,11 +97,11 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     other_files.leave_out(&QUANTIZATION_FILES);
     let destination = Destination::new(destination, options.force, model, &other_files)?;
     let mut planner = Planner::default();
-    let add = |e: &Encoded<'_>| planner.add(e.codes, e.name.clone(), dtype, e.plain_shape());
+    let add = |e: &Encoded<'_>| planner.add(e.codes, e.name, dtype, &e.plain_shape());
     let decoded: Vec<_> = encoded.iter().map(add).collect();
     let copies = plain.iter().map(|tensor| {
         let dtype = convert_to(tensor.dtype).map_or(tensor.dtype, |_| dtype);
-        planner.add(tensor, tensor.name.clone(), dtype, tensor.shape.clone())
+        planner.add(tensor, &tensor.name, dtype, &tensor.shape)
     });
     let copies: Vec<_> = copies.collect();
     let plan = planner.finish(model, native::remove)?;
@@ -124,7 +124,7 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     output.commit(config, &other_files.copied, &stream)?;
 
     let dequantized = encoded.iter().map(|tensor| DequantizedTensor {
-        name: tensor.name.clone(),
+        name: tensor.name.into(),
         shape: tensor.plain_shape(),
         scheme: tensor.scheme_name(),
         convention: tensor.convention,
@@ -134,7 +134,7 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
         source_bytes: model.file_bytes(),
         output_bytes,
         dequantized: dequantized.collect(),
-        dropped: run_time.iter().map(|tensor| tensor.name.clone()).collect(),
+        dropped: run_time.iter().map(|tensor| tensor.name.to_string()).collect(),
         left_out: other_files.left_out_names(),
     })
 }

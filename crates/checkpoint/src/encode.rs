@@ -204,7 +204,7 @@ impl<'a> Active<'a> {
             QuantError::NonFinite { .. } | QuantError::BeyondF32 { .. } => {
                 self.job.non_finite(piece, values)
             }
-            source => Error::Quant { tensor: self.job.matrix.name.clone(), source },
+            source => Error::Quant { tensor: self.job.matrix.name.to_string(), source },
         })?;
 
         if let Some(sink) = &target.sink {

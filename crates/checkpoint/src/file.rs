@@ -1,10 +1,10 @@
 //! Open files that many threads read or write by offset.
 //!
-//! Nothing is memory-mapped: a mapping turns a shrinking source or a full disk into a crash, and
-//! counts against the process's memory.
+//! No data goes through a memory mapping: that turns a shrinking source or a full disk into a
+//! crash, and counts against the process's memory.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 #[cfg(unix)]
 use std::os::unix::fs::FileExt;
@@ -14,6 +14,7 @@ use std::thread;
 use std::time::SystemTime;
 
 use crate::error::{Error, IoContext, Result};
+use crate::ram_disk::HugePages;
 
 #[derive(Debug)]
 pub(crate) struct OpenFile {
@@ -23,6 +24,7 @@ pub(crate) struct OpenFile {
     pub(crate) len: u64,
     modified: Option<SystemTime>,
     writers: Turns,
+    huge_pages: HugePages,
 }
 
 /// Kernels let one thread at a time write to a file. Threads that wait inside Linux poll memory
@@ -60,13 +62,15 @@ impl OpenFile {
             len: metadata.len(),
             modified: metadata.modified().ok(),
             writers: Turns::default(),
+            huge_pages: HugePages::default(),
         })
     }
 
     pub(crate) fn create(staged: &Path, path: PathBuf, len: u64) -> Result<Self> {
         let file = File::create_new(staged).cannot("write", &path)?;
         file.set_len(len).cannot("write", &path)?;
-        Ok(Self { file, path, len, modified: None, writers: Turns::default() })
+        let huge_pages = HugePages::of(&file, len);
+        Ok(Self { file, path, len, modified: None, writers: Turns::default(), huge_pages })
     }
 
     pub(crate) fn at(&self, offset: u64) -> Region<'_> {
@@ -81,13 +85,18 @@ impl OpenFile {
         }
         let mut bytes = Vec::new();
         self.file.read_to_end(&mut bytes).cannot("read", &self.path)?;
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            Error::invalid_file(
-                &self.path,
-                format!("is not UTF-8 text ({error}); save it as UTF-8"),
-            )
+        let mut text = String::from_utf8(bytes).map_err(|error| {
+            let problem = format!("is not UTF-8 text ({error}); save it as UTF-8");
+            Error::invalid_file(&self.path, problem)
         })?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
+        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+        Ok(text)
+    }
+
+    /// Reads `bytes` in order. Only one reader may be in use at a time.
+    pub(crate) fn reader(&self, bytes: Range<u64>) -> Result<impl Read> {
+        (&self.file).seek(SeekFrom::Start(bytes.start)).cannot("read", &self.path)?;
+        Ok(BufReader::with_capacity(64 << 10, (&self.file).take(bytes.end - bytes.start)))
     }
 
     pub(crate) fn ensure_unchanged(&self) -> Result<()> {
@@ -176,8 +185,10 @@ impl Region<'_> {
     }
 
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
-        let _turn = self.file.writers.wait();
-        self.file.file.write_all_at(bytes, self.offset).cannot("write", &self.file.path)
+        let OpenFile { file, path, writers, huge_pages, .. } = self.file;
+        huge_pages.prepare(file, self.offset..self.offset + bytes.len() as u64);
+        let _turn = writers.wait();
+        file.write_all_at(bytes, self.offset).cannot("write", path)
     }
 
     pub(crate) fn read_window<'b>(self, window: &Window, into: &'b mut Buffer) -> Result<&'b [u8]> {

@@ -1,12 +1,12 @@
 //! Listing what a model holds.
 
 use std::collections::HashMap;
-use std::iter;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::convention::{Contents, Convention, Encoded};
+use crate::convention::{Contents, Convention};
 use crate::error::{Finding, Result};
 use crate::model::Model;
 
@@ -17,7 +17,7 @@ pub struct InspectReport {
     /// The config's `model_type`.
     pub model_type: Option<String>,
     /// The safetensors files.
-    pub files: Vec<String>,
+    pub files: Vec<Arc<str>>,
     /// Their size, headers included.
     pub bytes: u64,
     /// The values of the plain model: a quantised weight counts, and its scales do not.
@@ -30,59 +30,63 @@ pub struct InspectReport {
     pub findings: Vec<Finding>,
 }
 
-/// A tensor in a file.
+/// A tensor in a file. What many tensors have in common is shared among them.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct StoredTensor {
     /// Its name.
-    pub name: String,
+    pub name: Arc<str>,
     /// Its safetensors type, such as `BF16`.
-    pub dtype: String,
+    pub dtype: Arc<str>,
     /// Its shape as stored.
-    pub shape: Vec<usize>,
+    pub shape: Arc<[usize]>,
     /// The size of its data.
     pub bytes: u64,
     /// The file that holds it.
-    pub file: String,
+    pub file: Arc<str>,
     /// For codes, their scheme, or their element format if they have no scales.
-    pub scheme: Option<String>,
+    pub scheme: Option<Arc<str>>,
     /// For codes and scales, the name of the plain tensor that they decode to.
-    pub part_of: Option<String>,
+    pub part_of: Option<Arc<str>>,
 }
 
 /// Lists the tensors of a `.safetensors` file or model folder, from its headers alone.
 pub fn inspect(source: impl AsRef<Path>) -> Result<InspectReport> {
     let model = Model::open(source.as_ref())?;
     let contents = Contents::of(&model)?;
-    let shapes = contents.encoded.iter().map(|encoded| &encoded.shape);
-    let shapes = shapes.chain(contents.plain.iter().map(|tensor| &tensor.shape));
+    let shapes = contents.encoded.iter().map(|encoded| &*encoded.shape);
+    let shapes = shapes.chain(contents.plain.iter().map(|tensor| &*tensor.shape));
     let parameters = shapes.map(|shape| shape.iter().product::<usize>() as u64).sum();
-    let (conventions, roles) = (contents.conventions(), roles(&model, &contents.encoded));
-    let Contents { findings, .. } = { contents };
-    let (model_type, bytes) = (model.model_type(), model.file_bytes());
-    let files: Vec<_> = model.shards.into_iter().map(|shard| shard.name).collect();
-    // Names and shapes are moved, since with many small tensors they are most of the memory.
-    let tensors = iter::zip(model.tensors, roles).map(|(tensor, (scheme, part_of))| StoredTensor {
-        bytes: tensor.bytes(),
-        name: tensor.name,
-        dtype: tensor.dtype.to_string(),
-        shape: tensor.shape,
-        file: files[tensor.shard].clone(),
-        scheme,
-        part_of,
-    });
-    let tensors = tensors.collect();
-    Ok(InspectReport { model_type, files, bytes, parameters, conventions, tensors, findings })
-}
+    let conventions = contents.conventions();
 
-/// The `scheme` and `part_of` of each tensor.
-fn roles(model: &Model, encoded: &[Encoded<'_>]) -> Vec<(Option<String>, Option<String>)> {
-    let owners = encoded.iter().flat_map(|e| e.parts().map(move |part| (&part.name, e)));
-    let owners: HashMap<_, _> = owners.collect();
-    let roles = model.tensors.iter().map(|tensor| {
-        let owner = owners.get(&tensor.name);
-        let scheme = owner.filter(|e| e.codes.name == tensor.name).map(|e| e.scheme_name());
-        (scheme, owner.map(|encoded| encoded.name.clone()))
+    let mut texts = HashMap::new();
+    let mut shared =
+        |text: String| Arc::clone(texts.entry(text).or_insert_with_key(|t| t[..].into()));
+    let Contents { encoded, findings, .. } = contents;
+    // For each tensor, its place in `owners`. These are smaller than `encoded`, which then goes.
+    let mut owner_of = vec![usize::MAX; model.tensors.len()];
+    let owners = encoded.into_iter().enumerate().map(|(at, encoded)| {
+        encoded
+            .parts()
+            .filter_map(|part| model.tensors.element_offset(part))
+            .for_each(|part| owner_of[part] = at);
+        (encoded.codes, Arc::<str>::from(encoded.name), shared(encoded.scheme_name()))
     });
-    roles.collect()
+    let mut owners: Vec<_> = owners.collect();
+    owners.shrink_to_fit();
+    let files: Vec<Arc<str>> = model.shards.iter().map(|shard| shard.name[..].into()).collect();
+    let tensors = model.tensors.iter().zip(owner_of).map(|(tensor, at)| StoredTensor {
+        name: tensor.name.clone(),
+        dtype: shared(tensor.dtype.to_string()),
+        shape: tensor.shape.clone(),
+        bytes: tensor.bytes(),
+        file: files[tensor.shard].clone(),
+        scheme: owners
+            .get(at)
+            .filter(|(codes, ..)| codes.name == tensor.name)
+            .map(|(.., scheme)| scheme.clone()),
+        part_of: owners.get(at).map(|(_, name, _)| name.clone()),
+    });
+    let (tensors, model_type, bytes) = (tensors.collect(), model.model_type(), model.file_bytes());
+    Ok(InspectReport { model_type, files, bytes, parameters, conventions, tensors, findings })
 }

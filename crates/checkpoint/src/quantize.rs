@@ -133,7 +133,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     }
 
     let mut result = SchemeReport::planned(scheme, rule, &selection, output_bytes, payload);
-    result.set_losses(&figures);
+    result.set_figures(figures);
     let unit_scaled = selection.chosen.iter().filter(|matrix| has_unit_scale(matrix, scheme));
     Ok(QuantizeReport {
         dry_run,
@@ -233,7 +233,7 @@ impl Layout {
         let (mut planner, mut payload) = (Planner::default(), 0);
         let mut add = |from: &Tensor, (name, dtype, shape): Entry| {
             payload += byte_len(dtype, &shape);
-            planner.add(from, name, dtype, shape)
+            planner.add(from, &name, dtype, &shape)
         };
         let chosen = selection.chosen.iter().map(|matrix| {
             let Storage { codes, scales, tensor_scale } =
@@ -242,7 +242,11 @@ impl Layout {
             (add(codes), add(scales), tensor_scale.map(add))
         });
         let chosen = chosen.collect();
-        let copied = selection.copied.iter().map(|(tensor, _)| planner.add_copy(tensor)).collect();
+        let copied = selection
+            .copied
+            .iter()
+            .map(|(t, _)| planner.add(t, &t.name, t.dtype, &t.shape))
+            .collect();
         let plan = planner.finish(model, |metadata| {
             if model.config.is_none() {
                 native::write(metadata, scheme, &selection.chosen);

@@ -1,10 +1,13 @@
 //! What quantising a model in one scheme gives.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
+use crate::names::layer_of;
 use crate::selection::{KeepReason, Selection};
 
 /// The size and error of a model in one scheme.
@@ -27,19 +30,76 @@ pub struct SchemeReport {
     #[serde(flatten)]
     pub loss: Option<Loss>,
     /// The quantised matrices.
-    pub quantized: Vec<QuantizedTensor>,
+    pub quantized: QuantizedTensors,
     /// The float tensors of two or more axes that stay as they are.
     pub kept: Vec<KeptTensor>,
 }
 
-/// A quantised matrix.
-#[derive(Debug, Clone, Serialize)]
+/// The quantised matrices of a model, in its order. It serialises as a list.
+#[derive(Debug, Clone)]
+pub struct QuantizedTensors {
+    /// Schemes that take the same matrices can share these.
+    pub(crate) matrices: Arc<[NameAndShape]>,
+    /// Empty until the values are read.
+    figures: Vec<ErrorFigures>,
+}
+
+type NameAndShape = (Arc<str>, Arc<[usize]>);
+
+impl QuantizedTensors {
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.matrices.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.matrices.is_empty()
+    }
+
+    /// Each matrix.
+    pub fn iter(&self) -> impl Iterator<Item = QuantizedTensor<'_>> + Clone {
+        self.matrices.iter().enumerate().map(|(at, (name, shape))| QuantizedTensor {
+            name,
+            shape,
+            loss: self.figures.get(at).map(Loss::from),
+        })
+    }
+
+    /// The error of each layer. There are none in a dry run.
+    pub fn layers(&self) -> impl Iterator<Item = LayerLoss<'_>> {
+        let mut layers = IndexMap::<_, ErrorFigures>::new();
+        for ((name, _), figures) in self.matrices.iter().zip(&self.figures) {
+            layers.entry(layer_of(name)).or_default().merge(*figures);
+        }
+        layers.into_iter().map(|(name, sum)| LayerLoss { name, sqnr_db: sum.sqnr_db() })
+    }
+}
+
+impl Serialize for QuantizedTensors {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
+}
+
+/// The error over the quantised matrices of one layer.
+#[derive(Debug, Clone, Copy, Serialize)]
 #[non_exhaustive]
-pub struct QuantizedTensor {
+pub struct LayerLoss<'a> {
+    /// Its tensors' names up to their first number, such as `model.layers.3`.
+    pub name: &'a str,
+    /// As in [`Loss`].
+    pub sqnr_db: f64,
+}
+
+/// A quantised matrix.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct QuantizedTensor<'a> {
     /// The name of the plain weight.
-    pub name: String,
+    pub name: &'a str,
     /// Its shape.
-    pub shape: Vec<usize>,
+    pub shape: &'a [usize],
     /// Its error, or `None` in a dry run.
     #[serde(flatten)]
     pub loss: Option<Loss>,
@@ -50,9 +110,9 @@ pub struct QuantizedTensor {
 #[non_exhaustive]
 pub struct KeptTensor {
     /// Its name.
-    pub name: String,
+    pub name: Arc<str>,
     /// Its shape.
-    pub shape: Vec<usize>,
+    pub shape: Arc<[usize]>,
     /// Why it is kept.
     pub reason: KeepReason,
 }
@@ -92,11 +152,7 @@ impl SchemeReport {
         payload: u64,
     ) -> Self {
         let weights = selection.chosen.iter().map(|matrix| matrix.len() as u64).sum();
-        let quantized = selection.chosen.iter().map(|matrix| QuantizedTensor {
-            name: matrix.name.clone(),
-            shape: matrix.shape.clone(),
-            loss: None,
-        });
+        let matrices = selection.chosen.iter().map(|m| (m.name.clone(), m.shape.clone())).collect();
         let kept = selection.kept().map(|(tensor, reason)| KeptTensor {
             name: tensor.name.clone(),
             shape: tensor.shape.clone(),
@@ -109,24 +165,22 @@ impl SchemeReport {
             weights,
             bits_per_weight: payload as f64 * 8.0 / weights as f64,
             loss: None,
-            quantized: quantized.collect(),
+            quantized: QuantizedTensors { matrices, figures: Vec::new() },
             kept: kept.collect(),
         }
     }
 
     /// Takes the figures of each quantised matrix.
-    pub(crate) fn set_losses(&mut self, figures: &[ErrorFigures]) {
+    pub(crate) fn set_figures(&mut self, figures: Vec<ErrorFigures>) {
         let mut total = ErrorFigures::default();
-        for (tensor, figures) in self.quantized.iter_mut().zip(figures) {
-            tensor.loss = Some(figures.into());
-            total.merge(*figures);
-        }
+        figures.iter().for_each(|figures| total.merge(*figures));
         self.loss = (!figures.is_empty()).then(|| Loss::from(&total));
+        self.quantized.figures = figures;
     }
 
     /// The names and SQNRs of the `count` tensors with the lowest, the worst first.
     pub fn worst(&self, count: usize) -> Vec<(&str, f64)> {
-        let measured = self.quantized.iter().filter_map(|t| Some((&*t.name, t.loss?.sqnr_db)));
+        let measured = self.quantized.iter().filter_map(|t| Some((t.name, t.loss?.sqnr_db)));
         let mut worst: Vec<_> = measured.collect();
         worst.sort_by(|a, b| a.1.total_cmp(&b.1));
         worst.truncate(count);

@@ -53,7 +53,7 @@ pub(crate) fn table(out: &mut impl Write, rows: &[Vec<String>], right: &[usize])
         writeln!(out, "{}", padded.collect::<String>().trim_end())?;
     }
     if rows.len() > LONGEST {
-        writeln!(out, "  and {} more; --json lists all", rows.len() - LONGEST)?;
+        writeln!(out, "  and more; --json lists all")?;
     }
     Ok(())
 }
@@ -77,18 +77,25 @@ impl<T> Folded<T> {
     }
 }
 
-/// Folds the items that have equal details, in order of first appearance.
+/// Folds the items that have equal details, in order of first appearance. It gives one group more
+/// than a table shows at most.
 pub(crate) fn fold<'a, T: Clone + Eq + Hash>(
     items: impl Iterator<Item = (&'a str, T)> + Clone,
 ) -> Vec<Folded<T>> {
     let fold_by = |pattern: fn(&str) -> String| {
         let (mut groups, mut places) = (Vec::<Folded<T>>::new(), HashMap::new());
         for (name, details) in items.clone() {
-            let pattern = pattern(name);
-            let place = *places.entry((pattern.clone(), details.clone())).or_insert(groups.len());
-            match groups.get_mut(place) {
-                Some(group) => (group.name, group.count) = (pattern, group.count + 1),
-                None => groups.push(Folded { name: name.into(), count: 1, details }),
+            let key = (pattern(name), details);
+            match places.get(&key) {
+                Some(&place) => {
+                    let group: &mut Folded<T> = &mut groups[place];
+                    (group.name, group.count) = (key.0, group.count + 1);
+                }
+                None if groups.len() > LONGEST => {}
+                None => {
+                    groups.push(Folded { name: name.into(), count: 1, details: key.1.clone() });
+                    places.insert(key, groups.len() - 1);
+                }
             }
         }
         groups

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tensorbits::checkpoint::{CompareReport, Comparison, fold_numbers};
+use tensorbits::checkpoint::{CompareReport, LayerLoss, SchemeReport, fold_numbers};
 
 use crate::output::printable;
 
@@ -23,6 +23,24 @@ const COLOURS: [&str; 10] = [
     "#332288", "#cc6677", "#117733", "#aa4499", "#44aa99", "#882255", "#999933", "#5599cc",
     "#bb7722", "#222222",
 ];
+/// More layers than this are drawn as the worst of each run of them.
+const MOST_POINTS: usize = 1200;
+
+#[derive(Debug)]
+struct Line<'a> {
+    result: &'a SchemeReport,
+    layers: Vec<LayerLoss<'a>>,
+}
+
+impl<'a> Line<'a> {
+    fn of(result: &'a SchemeReport) -> Self {
+        let all: Vec<_> = result.quantized.layers().collect();
+        let runs = all.chunks(all.len().div_ceil(MOST_POINTS).max(1));
+        let worst =
+            runs.filter_map(|run| run.iter().min_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db)));
+        Self { result, layers: worst.copied().collect() }
+    }
+}
 
 /// Maps decibels to heights.
 #[derive(Debug, Clone, Copy)]
@@ -53,10 +71,12 @@ impl Axis {
 }
 
 pub(crate) fn draw(report: &CompareReport) -> String {
-    let schemes: Vec<_> =
-        report.schemes.iter().filter(|scheme| !scheme.layers.is_empty()).collect();
-    let fullest = schemes.iter().map(|scheme| &scheme.layers[..]).max_by_key(|layers| layers.len());
-    let layers: Vec<_> = fullest.unwrap_or_default().iter().map(|layer| &*layer.name).collect();
+    let results = report.schemes.iter().map(|scheme| &scheme.result);
+    let fullest = results.clone().max_by_key(|result| result.quantized.len());
+    let layers = fullest.into_iter().flat_map(|result| result.quantized.layers());
+    let layers: Vec<_> = layers.map(|layer| layer.name).collect();
+    let lines = results.filter(|result| !result.quantized.is_empty()).map(Line::of);
+    let schemes: Vec<_> = lines.collect();
     let x = |index: usize| LEFT + (RIGHT - LEFT) * (index as f64 + 0.5) / layers.len() as f64;
     let columns: HashMap<_, _> =
         layers.iter().enumerate().map(|(at, &name)| (name, x(at))).collect();
@@ -82,10 +102,8 @@ pub(crate) fn draw(report: &CompareReport) -> String {
     svg.extend(layer_axis(&layers, x));
 
     for (scheme, colour) in schemes.iter().zip(COLOURS.iter().cycle()) {
-        let placed = scheme
-            .layers
-            .iter()
-            .filter_map(|l| Some((l, columns.get(&*l.name)?, axis.y(l.sqnr_db))));
+        let placed =
+            scheme.layers.iter().filter_map(|l| Some((l, columns.get(l.name)?, axis.y(l.sqnr_db))));
         let points: Vec<_> = placed.clone().map(|(_, x, y)| format!("{x:.1},{y:.1}")).collect();
         let points = points.join(" ");
         svg.push(format!(
@@ -119,10 +137,10 @@ fn layer_axis(layers: &[&str], x: impl Fn(usize) -> f64) -> Vec<String> {
 }
 
 /// Each scheme's name and totals, level with the end of its line or as near as the others allow.
-fn labels(schemes: &[&Comparison], axis: Axis) -> Vec<String> {
+fn labels(schemes: &[Line<'_>], axis: Axis) -> Vec<String> {
     let ends = schemes.iter().zip(COLOURS.iter().cycle());
     let mut ends: Vec<_> = ends
-        .filter_map(|(s, colour)| Some((axis.y(s.layers.last()?.sqnr_db), &s.result, colour)))
+        .filter_map(|(s, colour)| Some((axis.y(s.layers.last()?.sqnr_db), s.result, colour)))
         .collect();
     ends.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (count, mut previous) = (ends.len(), f64::MIN);

@@ -72,7 +72,7 @@ impl Serialize for Convention {
 #[derive(Debug)]
 pub(crate) struct Encoded<'a> {
     /// The name of the plain tensor.
-    pub(crate) name: String,
+    pub(crate) name: &'a str,
     pub(crate) convention: Convention,
     /// In values, as the codes are laid out.
     pub(crate) shape: Vec<usize>,

@@ -1,20 +1,18 @@
 //! The record of a bare file that this crate quantised, which has no config to hold one.
 
-use std::collections::BTreeMap;
-
+use serde::Serializer;
 use tensorbits_quant::{Block, ScaleType, Scheme};
 
 use super::declared::with_block;
 use crate::error::{Error, Result};
 use crate::model::element_count;
 use crate::model::header::Metadata;
+use crate::model::json::each_entry;
 use crate::selection::Matrix;
 
 const SCHEME: &str = "tensorbits.scheme";
 /// JSON that maps each quantised tensor to its shape, which packed rows no longer show.
 const SHAPES: &str = "tensorbits.shapes";
-
-pub(super) type Shapes = BTreeMap<String, Vec<usize>>;
 
 /// An element format of the caller's own making could not be read back.
 pub(crate) fn ensure_recordable(scheme: Scheme) -> Result<()> {
@@ -25,28 +23,34 @@ pub(crate) fn ensure_recordable(scheme: Scheme) -> Result<()> {
 }
 
 pub(crate) fn write(metadata: &mut Metadata, scheme: Scheme, chosen: &[Matrix<'_>]) {
-    let shapes: BTreeMap<_, _> =
-        chosen.iter().map(|matrix| (&matrix.name, &matrix.shape)).collect();
+    let (mut text, shapes) =
+        (Vec::new(), chosen.iter().map(|matrix| (&matrix.name, &matrix.shape)));
+    serde_json::Serializer::new(&mut text).collect_map(shapes).expect("keys are strings");
     metadata.insert(SCHEME.into(), scheme_to_text(scheme));
-    metadata.insert(SHAPES.into(), serde_json::to_string(&shapes).expect("keys are strings"));
+    metadata.insert(SHAPES.into(), String::from_utf8(text).expect("JSON is UTF-8"));
 }
 
 pub(crate) fn remove(metadata: &mut Metadata) {
     metadata.retain(|key, _| key != SCHEME && key != SHAPES);
 }
 
-/// `None` if there is no record.
-pub(super) fn read(metadata: &Metadata) -> Option<Result<(Scheme, Shapes), String>> {
-    let parse = |name: &String| {
-        let scheme = scheme_from_text(name).ok_or(format!("`{SCHEME}` is `{name}`"))?;
-        let shapes: Shapes = serde_json::from_str(metadata.get(SHAPES).map_or("", String::as_str))
-            .map_err(|error| format!("`{SHAPES}`: {error}"))?;
-        match shapes.iter().find(|(_, shape)| shape.len() < 2 || element_count(shape).is_none()) {
-            Some((name, shape)) => Err(format!("`{SHAPES}` gives `{name}` the shape {shape:?}")),
-            None => Ok((with_block(scheme, scheme.block())?, shapes)),
+/// Gives `take` the name, shape and scheme of each tensor in the record, if there is one.
+pub(super) fn read(
+    metadata: &Metadata,
+    mut take: impl FnMut(&str, Vec<usize>, Scheme),
+) -> Result<(), String> {
+    let Some(name) = metadata.get(SCHEME) else { return Ok(()) };
+    let scheme = scheme_from_text(name).ok_or(format!("`{SCHEME}` is `{name}`"))?;
+    let scheme = with_block(scheme, scheme.block())?;
+    let mut result = Ok(());
+    each_entry(metadata.get(SHAPES).map_or("", String::as_str), |name, shape: Vec<usize>| {
+        match element_count(&shape).filter(|_| shape.len() >= 2) {
+            Some(_) => take(&name, shape, scheme),
+            None => result = Err(format!("`{SHAPES}` gives `{name}` the shape {shape:?}")),
         }
-    };
-    metadata.get(SCHEME).map(parse)
+    })
+    .map_err(|error| format!("`{SHAPES}`: {error}"))?;
+    result
 }
 
 /// The name, or for a scheme without one its parts, as in `float8_e5m2 64x64 bfloat16`.

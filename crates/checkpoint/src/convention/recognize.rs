@@ -1,6 +1,7 @@
 //! Sorting a model's tensors into quantised ones, plain ones and faults.
 
 use std::collections::{HashMap, HashSet};
+use std::{iter, mem};
 
 use safetensors::Dtype;
 use tensorbits_quant::{Scheme, TensorScale};
@@ -14,7 +15,7 @@ use super::storage::{Entry, Storage};
 use super::{Coding, Convention, Encoded, Scaling, TensorScaleKind, native};
 use crate::error::{Finding, FindingKind, Result};
 use crate::model::dtype::{narrow_format, wide_type};
-use crate::model::{Model, Shard, Tensor, as_matrix};
+use crate::model::{Model, Tensor, as_matrix};
 use crate::names::{module_of, natural_order, split_leaf};
 use crate::stream::block_extent;
 
@@ -54,7 +55,23 @@ pub(crate) struct Contents<'a> {
 }
 
 /// The tensors that are not yet accounted for.
-type Unclaimed<'a> = HashMap<&'a str, &'a Tensor>;
+#[derive(Debug)]
+struct Unclaimed<'a> {
+    model: &'a Model,
+    claimed: Vec<bool>,
+}
+
+impl<'a> Unclaimed<'a> {
+    fn get(&self, name: &str) -> Option<&'a Tensor> {
+        let at = self.model.position(name).filter(|&at| !self.claimed[at])?;
+        Some(&self.model.tensors[at])
+    }
+
+    fn claim(&mut self, name: &str) -> Option<&'a Tensor> {
+        let at = self.model.position(name)?;
+        (!mem::replace(&mut self.claimed[at], true)).then_some(&self.model.tensors[at])
+    }
+}
 
 impl<'a> Contents<'a> {
     pub(crate) fn of(model: &'a Model) -> Result<Self> {
@@ -69,66 +86,37 @@ impl<'a> Contents<'a> {
             return Ok(contents);
         }
 
-        let mut unclaimed: Unclaimed<'a> = model.tensors.iter().map(|t| (&*t.name, t)).collect();
+        let mut unclaimed = Unclaimed { model, claimed: vec![false; model.tensors.len()] };
         for shard in &model.shards {
-            contents.claim_recorded(shard, &mut unclaimed);
-        }
-        // A scale that has scales of its own is no weight.
-        for tensor in model.tensors.iter().filter(|t| may_hold_codes(t) && !named_as_scales(t)) {
-            if let Some(parts) = find_parts(tensor, &unclaimed) {
-                for part in parts.tensors() {
-                    unclaimed.remove(&*part.name);
-                }
-                match contents.resolve(parts) {
-                    Ok(encoded) => contents.encoded.push(encoded),
-                    Err(finding) => contents.findings.push(finding),
-                }
+            let claim = |name: &str, shape, scheme| {
+                contents.add(claim_recorded(name, shape, scheme, &mut unclaimed));
+            };
+            if let Err(problem) = native::read(&shard.metadata, claim) {
+                let message = format!("has metadata that cannot be decoded: {problem}");
+                contents.findings.push(FindingKind::UnknownConvention.about(&shard.name, message));
             }
         }
-        let rest = model.tensors.iter().filter(|tensor| unclaimed.contains_key(&*tensor.name));
-        contents.sort_the_rest(model, &rest.collect::<Vec<_>>());
-        contents.encoded.sort_by(|a, b| natural_order(&a.name, &b.name));
+        // A scale that has scales of its own is no weight.
+        let is_codes = |tensor| may_hold_codes(tensor) && !named_as_scales(tensor);
+        for (at, tensor) in model.tensors.iter().enumerate() {
+            if !unclaimed.claimed[at]
+                && is_codes(tensor)
+                && let Some(parts) = find_parts(tensor, &unclaimed)
+            {
+                parts.tensors().for_each(|part| _ = unclaimed.claim(&part.name));
+                contents.add(contents.resolve(parts));
+            }
+        }
+        let rest = iter::zip(&model.tensors, unclaimed.claimed).filter(|(_, claimed)| !claimed);
+        contents.sort_the_rest(model, &rest.map(|(tensor, _)| tensor).collect::<Vec<_>>());
+        contents.encoded.sort_unstable_by(|a, b| natural_order(a.name, b.name));
         Ok(contents)
     }
 
-    /// Takes the tensors that the shard's own metadata lists.
-    fn claim_recorded(&mut self, shard: &Shard, unclaimed: &mut Unclaimed<'a>) {
-        let (scheme, shapes) = match native::read(&shard.metadata) {
-            None => return,
-            Some(Ok(record)) => record,
-            Some(Err(problem)) => {
-                let message = format!("has metadata that cannot be decoded: {problem}");
-                self.findings.push(FindingKind::UnknownConvention.about(&shard.name, message));
-                return;
-            }
-        };
-        for (name, shape) in shapes {
-            let mut claim = |(part, dtype, dims): Entry| match unclaimed.remove(&*part) {
-                Some(tensor) if tensor.dtype == dtype && tensor.shape == dims => Ok(tensor),
-                Some(tensor) => Err(FindingKind::ConfigMismatch.about(
-                    &part,
-                    format!(
-                        "is {}, but {scheme} of {shape:?} needs {dtype} {dims:?}",
-                        described(tensor)
-                    ),
-                )),
-                None => Err(FindingKind::MissingScale.about(&name, format!("lacks its `{part}`"))),
-            };
-            let storage = Storage::new(&name, &shape, scheme);
-            let (codes, scales) = (claim(storage.codes), claim(storage.scales));
-            match (codes, scales, storage.tensor_scale.map(claim).transpose()) {
-                (Ok(codes), Ok(scales), Ok(divisor)) => {
-                    let tensor_scale =
-                        divisor.map(|t| (t, TensorScale::Divisor as TensorScaleKind));
-                    let scaling =
-                        Scaling { scheme, matrices: 1, scales, tensor_scale, transposed: false };
-                    let (convention, coding) = (Convention::Tensorbits, Coding::Scaled(scaling));
-                    self.encoded.push(Encoded { name, convention, shape, codes, coding });
-                }
-                (Err(finding), ..) | (_, Err(finding), _) | (.., Err(finding)) => {
-                    self.findings.push(finding)
-                }
-            }
+    fn add(&mut self, found: Result<Encoded<'a>, Finding>) {
+        match found {
+            Ok(encoded) => self.encoded.push(encoded),
+            Err(finding) => self.findings.push(finding),
         }
     }
 
@@ -169,7 +157,7 @@ impl<'a> Contents<'a> {
         }
         let convention = match &self.declared {
             Some(declared) => declared.convention,
-            None if name == codes.name
+            None if *name == *codes.name
                 && codes.dtype == Dtype::U8
                 && parts.tensor_scale.is_none() =>
             {
@@ -177,13 +165,13 @@ impl<'a> Contents<'a> {
             }
             None => spelling.convention,
         };
-        Ok(Encoded { name: name.into(), convention, shape, codes, coding: Coding::Scaled(scaling) })
+        Ok(Encoded { name, convention, shape, codes, coding: Coding::Scaled(scaling) })
     }
 
     /// What is in no complete set of parts. Nothing that looks like such a part passes as plain.
     fn sort_the_rest(&mut self, model: &Model, rest: &[&'a Tensor]) {
         let makers = self.encoded.iter().filter(|e| e.convention != Convention::Tensorbits);
-        let modules: HashSet<String> = makers.map(|e| module_of(&e.name).to_owned()).collect();
+        let modules: HashSet<_> = makers.map(|e| module_of(e.name)).collect();
         let scaled_model = self.declared.is_some() || !modules.is_empty();
         // Tensors that may be the scales of something, under the name of what they would scale.
         let strays: HashMap<&str, &str> = rest
@@ -227,9 +215,9 @@ impl<'a> Contents<'a> {
                 format.filter(|_| !(scaled_model && tensor.shape.len() >= 2))
             {
                 self.encoded.push(Encoded {
-                    name: name.into(),
+                    name,
                     convention: Convention::Safetensors,
-                    shape: tensor.shape.clone(),
+                    shape: tensor.shape.to_vec(),
                     codes: tensor,
                     coding: Coding::Unscaled(format),
                 });
@@ -248,11 +236,36 @@ impl<'a> Contents<'a> {
     }
 }
 
+/// Takes the parts of a tensor that a file's own metadata lists.
+fn claim_recorded<'a>(
+    name: &str,
+    shape: Vec<usize>,
+    scheme: Scheme,
+    unclaimed: &mut Unclaimed<'a>,
+) -> Result<Encoded<'a>, Finding> {
+    let mut claim = |(part, dtype, dims): Entry| match unclaimed.claim(&part) {
+        Some(tensor) if tensor.dtype == dtype && *tensor.shape == dims => Ok(tensor),
+        Some(tensor) => {
+            let found = described(tensor);
+            let message = format!("is {found}, but {scheme} of {shape:?} needs {dtype} {dims:?}");
+            Err(FindingKind::ConfigMismatch.about(&part, message))
+        }
+        None => Err(FindingKind::MissingScale.about(name, format!("lacks its `{part}`"))),
+    };
+    // All are claimed before any fails, so that one fault is one finding.
+    let Storage { codes, scales, tensor_scale } = Storage::new(name, &shape, scheme);
+    let (codes, scales, divisor) = (claim(codes), claim(scales), tensor_scale.map(claim));
+    let (codes, scales) = (codes?, scales?);
+    let tensor_scale = divisor.transpose()?.map(|t| (t, TensorScale::Divisor as TensorScaleKind));
+    let scaling = Scaling { scheme, matrices: 1, scales, tensor_scale, transposed: false };
+    let (name, coding) = (&codes.name[..name.len()], Coding::Scaled(scaling));
+    Ok(Encoded { name, convention: Convention::Tensorbits, shape, codes, coding })
+}
+
 fn find_parts<'a>(codes: &'a Tensor, unclaimed: &Unclaimed<'a>) -> Option<Parts<'a>> {
-    unclaimed.get(&*codes.name)?;
     SPELLINGS.iter().find_map(|spelling| {
         let name = codes.name.strip_suffix(spelling.codes)?;
-        let part = |ending: &str| unclaimed.get(&*[name, ending].concat()).copied();
+        let part = |ending: &str| unclaimed.get(&[name, ending].concat());
         let tensor_scale = match spelling.tensor_scale {
             Some((ending, kind)) => Some((part(ending)?, kind)),
             None => None,

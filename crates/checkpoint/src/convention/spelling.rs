@@ -84,8 +84,8 @@ impl<'a> Parts<'a> {
                 self.scales.len() == 1
                     || self.scales.shape.starts_with(stack) && self.scales.len() == matrices
             }
-            Block::Row if self.scales.shape == [stack, &[*rows]].concat() => true,
-            _ => self.scales.shape == [stack, &grid].concat(),
+            Block::Row if *self.scales.shape == [stack, &[*rows]].concat() => true,
+            _ => *self.scales.shape == [stack, &grid].concat(),
         };
         let tensor_scale_fits = match self.tensor_scale {
             Some((tensor, _)) => {
@@ -131,7 +131,7 @@ impl<'a> Parts<'a> {
     }
 
     fn shape_in_values(&self, scheme: Scheme) -> Option<Vec<usize>> {
-        let mut shape = self.codes.shape.clone();
+        let mut shape = self.codes.shape.to_vec();
         let mut last = shape.pop()?;
         if self.spelling.block_axis {
             (scheme == Scheme::MXFP4 && last == 16).then_some(())?;

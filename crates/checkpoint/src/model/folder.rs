@@ -43,8 +43,7 @@ pub(super) fn find_weights(folder: &Path) -> Result<(Option<Index>, Vec<String>)
 
     let single = choose(".safetensors");
     if let Some(index) = choose(INDEX_SUFFIX) {
-        let index = Index::read(folder, index)?;
-        let shards: Vec<_> = index.shard_names().into_iter().map(String::from).collect();
+        let (index, shards) = Index::read(folder, index)?;
         if single != Some(SINGLE_FILE) || shards.iter().any(|name| name == SINGLE_FILE) {
             return Ok((Some(index), shards));
         }
@@ -146,14 +145,17 @@ impl OtherFiles {
 /// A sub-folder with a config of its own, such as sentence-transformers' `2_Dense`, is another part
 /// of the model, and its weights go along. So does an adapter beside the model.
 fn is_second_copy(folder: &Path, file: &Path) -> bool {
-    let is_part = file.parent().is_some_and(|parent| {
+    let is_part = |parent: &Path| {
         let name = parent.to_string_lossy();
         !name.is_empty()
             && !EXPORT_FOLDERS.iter().any(|start| name.starts_with(start))
             && folder.join(parent).join(CONFIG).is_file()
-    });
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let is_adapter = folder.join(ADAPTER_CONFIG).is_file()
-        && file.to_string_lossy().starts_with("adapter_model.");
-    !is_part && !is_adapter && looks_like_weights(&name)
+    };
+    let is_adapter = || {
+        file.to_string_lossy().starts_with("adapter_model.")
+            && folder.join(ADAPTER_CONFIG).is_file()
+    };
+    looks_like_weights(&file.file_name().unwrap_or_default().to_string_lossy())
+        && !file.parent().is_some_and(is_part)
+        && !is_adapter()
 }

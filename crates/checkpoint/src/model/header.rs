@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
+use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
-use serde::de::{self, Deserialize, Deserializer, MapAccess};
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::Serialize;
+use serde::de::{self, Deserializer, MapAccess};
+use serde::ser::{SerializeMap, Serializer};
 
-use super::element_count;
-use crate::error::{Error, Result};
+use super::{SharedShapes, Tensor, element_count};
+use crate::error::{Error, IoContext, Result};
 use crate::file::OpenFile;
 
 /// The format's limit on the JSON's length.
@@ -21,61 +23,66 @@ const METADATA_KEY: &str = "__metadata__";
 
 pub(crate) type Metadata = BTreeMap<String, String>;
 
-#[derive(Debug, Default)]
-pub(crate) struct Header {
-    pub(crate) metadata: Metadata,
-    pub(crate) tensors: Vec<(String, TensorInfo)>,
+/// Validates the header of `file`, adds its tensors to `tensors`, and gives its metadata.
+pub(super) fn read(file: &OpenFile, shard: usize, tensors: &mut Vec<Tensor>) -> Result<Metadata> {
+    let invalid = |problem| Error::invalid_file(&file.path, problem);
+    let (data_start, first) = (8 + read_length(file)?, tensors.len());
+    let mut json = serde_json::Deserializer::from_reader(file.reader(8..data_start)?);
+    let parsed = json.deserialize_map(Parser { shard, tensors });
+    let metadata = match parsed.and_then(|metadata| json.end().map(|()| metadata)) {
+        Ok(metadata) => metadata,
+        Err(error) if error.is_io() => {
+            return Err(io::Error::from(error)).cannot("read", &file.path);
+        }
+        Err(error) => return Err(invalid(format!("invalid safetensors header: {error}"))),
+    };
+    let tensors = &mut tensors[first..];
+    ensure_covered(tensors, file.len - data_start).map_err(invalid)?;
+    tensors.iter_mut().for_each(|tensor| tensor.offset += data_start);
+    Ok(metadata)
 }
 
-impl Header {
-    /// The validated header, and the offset at which the data begins.
-    pub(crate) fn read(file: &OpenFile) -> Result<(Self, u64)> {
-        let invalid = |problem| Error::invalid_file(&file.path, problem);
-        let length = Self::read_length(file)?;
-        let mut json = vec![0; length as usize];
-        file.at(8).read(&mut json)?;
-        let mut header: Self = serde_json::from_slice(&json)
-            .map_err(|error| invalid(format!("invalid safetensors header: {error}")))?;
-        header.tensors.sort_by_key(|(_, info)| info.data_offsets);
-        header.validate(file.len - 8 - length).map_err(invalid)?;
-        Ok((header, 8 + length))
-    }
+/// The length of the JSON, if the file begins as a safetensors file does.
+pub(crate) fn read_length(file: &OpenFile) -> Result<u64> {
+    let mut start = vec![0; file.len.min(64) as usize];
+    file.at(0).read(&mut start)?;
+    json_length(&start, file.len).map_err(|problem| Error::invalid_file(&file.path, problem))
+}
 
-    /// The length of the JSON, if the file begins as a safetensors file does.
-    pub(crate) fn read_length(file: &OpenFile) -> Result<u64> {
-        let mut start = vec![0; file.len.min(64) as usize];
-        file.at(0).read(&mut start)?;
-        json_length(&start, file.len).map_err(|problem| Error::invalid_file(&file.path, problem))
-    }
-
-    fn validate(&self, data_len: u64) -> Result<(), String> {
-        let mut covered = 0;
-        for (name, TensorInfo { dtype, shape, data_offsets: (start, end) }) in &self.tensors {
-            let Some(count) = element_count(shape) else {
-                return Err(format!("the size of tensor `{name}`, {shape:?}, overflows"));
-            };
-            let bits = count * dtype.bitsize();
-            if end.checked_sub(*start).and_then(|bytes| bytes.checked_mul(8)) != Some(bits) {
-                return Err(format!(
-                    "tensor `{name}`, {dtype} {shape:?}, needs {} bytes but is given {start}..{end}",
-                    bits as f64 / 8.0
-                ));
-            }
-            if *start != covered {
-                return Err(format!(
-                    "tensor `{name}` starts at byte {start}, but the data before it ends at {covered}"
-                ));
-            }
-            covered = *end;
-        }
-        if covered as u64 != data_len {
-            let fault = if covered as u64 > data_len { "is truncated" } else { "is too long" };
+/// The tensors must tile the data with no gap or overlap.
+fn ensure_covered(tensors: &mut [Tensor], data_len: u64) -> Result<(), String> {
+    tensors.sort_unstable_by_key(|tensor| (tensor.offset, tensor.bytes()));
+    let mut covered = 0;
+    for tensor @ Tensor { name, offset, .. } in &*tensors {
+        if *offset != covered {
             return Err(format!(
-                "{fault}: its header describes {covered} bytes of data, and it has {data_len}"
+                "tensor `{name}` starts at byte {offset}, but the data before it ends at {covered}"
             ));
         }
-        Ok(())
+        covered += tensor.bytes();
     }
+    if covered != data_len {
+        let fault = if covered > data_len { "is truncated" } else { "is too long" };
+        return Err(format!(
+            "{fault}: its header describes {covered} bytes of data, and it has {data_len}"
+        ));
+    }
+    Ok(())
+}
+
+fn ensure_sized(name: &str, info: &TensorInfo) -> Result<(), String> {
+    let TensorInfo { dtype, shape, data_offsets: (start, end) } = info;
+    let Some(count) = element_count(shape) else {
+        return Err(format!("the size of tensor `{name}`, {shape:?}, overflows"));
+    };
+    let bits = count * dtype.bitsize();
+    if end.checked_sub(*start).and_then(|bytes| bytes.checked_mul(8)) != Some(bits) {
+        return Err(format!(
+            "tensor `{name}`, {dtype} {shape:?}, needs {} bytes but is given {start}..{end}",
+            bits as f64 / 8.0
+        ));
+    }
+    Ok(())
 }
 
 /// The JSON's length from the first bytes of a file, or what the file is instead.
@@ -113,6 +120,13 @@ pub(super) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
     SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)).map(|&(_, kind)| kind)
 }
 
+#[derive(Debug, Serialize)]
+pub(crate) struct NewEntry<'a> {
+    pub(crate) dtype: Dtype,
+    pub(crate) shape: &'a [usize],
+    pub(crate) data_offsets: [u64; 2],
+}
+
 /// A header to write. Its text is never held in memory, since it can outweigh all else.
 #[derive(Debug)]
 pub(crate) struct NewHeader<'a, I> {
@@ -120,7 +134,7 @@ pub(crate) struct NewHeader<'a, I> {
     pub(crate) tensors: I,
 }
 
-impl<'a, I: Iterator<Item = (&'a str, &'a TensorInfo)> + Clone> NewHeader<'a, I> {
+impl<'a, I: Iterator<Item = (&'a str, NewEntry<'a>)> + Clone> NewHeader<'a, I> {
     /// The length of the JSON, without padding.
     pub(crate) fn json_len(&self) -> u64 {
         let mut counter = Counter(0);
@@ -143,13 +157,13 @@ pub(crate) fn data_start(json_len: u64) -> u64 {
     8 + json_len.next_multiple_of(8)
 }
 
-impl<'a, I: Iterator<Item = (&'a str, &'a TensorInfo)> + Clone> Serialize for NewHeader<'a, I> {
+impl<'a, I: Iterator<Item = (&'a str, NewEntry<'a>)> + Clone> Serialize for NewHeader<'a, I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         if !self.metadata.is_empty() {
             map.serialize_entry(METADATA_KEY, self.metadata)?;
         }
-        self.tensors.clone().try_for_each(|(name, info)| map.serialize_entry(name, info))?;
+        self.tensors.clone().try_for_each(|(name, info)| map.serialize_entry(name, &info))?;
         map.end()
     }
 }
@@ -167,32 +181,37 @@ impl Write for Counter {
     }
 }
 
-// By hand, because a flattened map would buffer the whole header and hide repeated names.
-impl<'de> Deserialize<'de> for Header {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
+/// Takes each tensor as it is read: a map would hold the whole header and hide repeated names.
+struct Parser<'a> {
+    shard: usize,
+    tensors: &'a mut Vec<Tensor>,
 }
 
-impl<'de> de::Visitor<'de> for Header {
-    type Value = Self;
+impl<'de> de::Visitor<'de> for Parser<'_> {
+    type Value = Metadata;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object of tensors")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Metadata, A::Error> {
+        let (mut metadata, mut shapes) = (Metadata::new(), SharedShapes::default());
         while let Some(name) = map.next_key::<String>()? {
             let within = |error| de::Error::custom(format!("in `{name}`: {error}"));
             if name == METADATA_KEY {
-                self.metadata = map.next_value::<Option<_>>().map_err(within)?.unwrap_or_default();
-            } else {
-                let mut info: TensorInfo = map.next_value().map_err(within)?;
-                // A parsed shape has room for four dims, which adds up over many tensors.
-                info.shape = info.shape.as_slice().into();
-                self.tensors.push((name, info));
+                metadata = map.next_value::<Option<_>>().map_err(within)?.unwrap_or_default();
+                continue;
             }
+            let info: TensorInfo = map.next_value().map_err(within)?;
+            ensure_sized(&name, &info).map_err(de::Error::custom)?;
+            self.tensors.push(Tensor {
+                name: name.into(),
+                dtype: info.dtype,
+                shape: shapes.get(&info.shape),
+                shard: self.shard,
+                offset: info.data_offsets.0 as u64,
+            });
         }
-        Ok(self)
+        Ok(metadata)
     }
 }

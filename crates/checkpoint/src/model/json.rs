@@ -1,12 +1,14 @@
 //! A JSON object that is edited by key and written back with everything else as it was.
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use regex_lite::{Captures, Regex};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -54,6 +56,11 @@ impl JsonObject {
         self.try_get(key).ok().flatten()
     }
 
+    /// The JSON text under `key`.
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|raw| raw.get())
+    }
+
     pub(crate) fn set(&mut self, key: &str, value: &impl Serialize) {
         let text = serde_json::to_string_pretty(value).expect("keys are strings");
         let raw = RawValue::from_string(text.replace('\n', "\n  ")).expect("it was JSON just now");
@@ -88,4 +95,31 @@ impl JsonObject {
         }
         text.into_bytes()
     }
+}
+
+/// Gives `take` each entry of the JSON object `text`, which may be too large to hold as a map.
+pub(crate) fn each_entry<V: DeserializeOwned>(
+    text: &str,
+    take: impl FnMut(String, V),
+) -> serde_json::Result<()> {
+    struct Entries<V, F>(F, PhantomData<V>);
+
+    impl<'de, V: DeserializeOwned, F: FnMut(String, V)> Visitor<'de> for Entries<V, F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = map.next_entry()? {
+                self.0(key, value);
+            }
+            Ok(())
+        }
+    }
+
+    let mut json = serde_json::Deserializer::from_str(text);
+    json.deserialize_map(Entries(take, PhantomData))?;
+    json.end()
 }

@@ -6,14 +6,16 @@ pub(crate) mod header;
 mod index;
 pub(crate) mod json;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use safetensors::Dtype;
 use serde::de::DeserializeOwned;
 use tensorbits_minifloat::FloatType;
 
-use self::header::{Header, Metadata};
+use self::header::Metadata;
 use self::index::Index;
 use self::json::JsonObject;
 use crate::error::{Error, Finding, FindingKind, Result};
@@ -45,12 +47,13 @@ pub(crate) struct Shard {
     pub(crate) metadata: Metadata,
 }
 
-/// A tensor in a file, whose bytes are known to lie inside it.
+/// A tensor in a file, whose bytes are known to lie inside it. Plans and reports share its name
+/// and shape, which are most of the memory when tensors are many and small.
 #[derive(Debug)]
 pub(crate) struct Tensor {
-    pub(crate) name: String,
+    pub(crate) name: Arc<str>,
     pub(crate) dtype: Dtype,
-    pub(crate) shape: Vec<usize>,
+    pub(crate) shape: Arc<[usize]>,
     pub(crate) shard: usize,
     offset: u64,
 }
@@ -62,6 +65,20 @@ impl Tensor {
 
     pub(crate) fn bytes(&self) -> u64 {
         byte_len(self.dtype, &self.shape)
+    }
+}
+
+/// One copy of each shape, since a model has few.
+#[derive(Debug, Default)]
+pub(crate) struct SharedShapes(HashSet<Arc<[usize]>>);
+
+impl SharedShapes {
+    pub(crate) fn get(&mut self, shape: &[usize]) -> Arc<[usize]> {
+        self.0.get(shape).cloned().unwrap_or_else(|| {
+            let shape = Arc::from(shape);
+            self.0.insert(Arc::clone(&shape));
+            shape
+        })
     }
 }
 
@@ -100,9 +117,10 @@ impl Model {
     pub(crate) fn open_damaged(path: &Path) -> Result<(Self, Vec<Finding>)> {
         let (shards, tensors) = (Vec::new(), Vec::new());
         let mut model = Self { path: path.into(), config: None, index: None, shards, tensors };
-        let mut findings = Vec::new();
+        let (mut findings, mut index) = (Vec::new(), None);
         if metadata_through_links(path)?.is_dir() {
-            let (index, names) = folder::find_weights(path)?;
+            let names;
+            (index, names) = folder::find_weights(path)?;
             if fs::symlink_metadata(path.join(CONFIG)).is_err() {
                 let problem = "has no config.json; to use a file on its own, name the file";
                 return Err(Error::invalid_file(path, problem));
@@ -118,36 +136,39 @@ impl Model {
                     _ => model.add_shard(name, &file)?,
                 }
             }
-            model.index = index;
         } else {
             model.add_shard(path.file_name().unwrap_or_default().to_string_lossy().into(), path)?;
         }
 
-        model.tensors.sort_by(|a, b| natural_order(&a.name, &b.name));
+        model
+            .tensors
+            .sort_unstable_by(|a, b| natural_order(&a.name, &b.name).then(a.shard.cmp(&b.shard)));
         if let Some([a, b]) = model.tensors.array_windows().find(|[a, b]| a.name == b.name) {
             let [first, second] = [a, b].map(|tensor| &model.shards[tensor.shard].name);
             let problem = format!("holds `{}` twice, in {first} and in {second}", a.name);
             return Err(Error::invalid_file(path, problem));
         }
-        findings.extend(model.index.iter().flat_map(|index| index.misplaced(&model)));
+        if let Some(index) = index {
+            findings.extend(index.misplaced(&model));
+            model.index = Some(index.without_weight_map());
+        }
         Ok((model, findings))
     }
 
     fn add_shard(&mut self, name: String, path: &Path) -> Result<()> {
         let file = OpenFile::open(path)?;
-        let (Header { metadata, tensors }, data_start) = Header::read(&file)?;
-        let shard = self.shards.len();
-        self.tensors.extend(tensors.into_iter().map(|(name, info)| {
-            let offset = data_start + info.data_offsets.0 as u64;
-            Tensor { name, dtype: info.dtype, shape: info.shape, shard, offset }
-        }));
+        let metadata = header::read(&file, self.shards.len(), &mut self.tensors)?;
         self.shards.push(Shard { name, file, metadata });
         Ok(())
     }
 
+    /// The place in `tensors` of the one called `name`.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.tensors.binary_search_by(|tensor| natural_order(&tensor.name, name)).ok()
+    }
+
     pub(crate) fn tensor(&self, name: &str) -> Option<&Tensor> {
-        let found = self.tensors.binary_search_by(|tensor| natural_order(&tensor.name, name));
-        found.ok().map(|index| &self.tensors[index])
+        self.position(name).map(|at| &self.tensors[at])
     }
 
     pub(crate) fn data(&self, tensor: &Tensor) -> Region<'_> {

@@ -6,8 +6,7 @@ use std::path::{self, Component, Path, PathBuf};
 use crate::error::{Error, IoContext, Result};
 use crate::file::OpenFile;
 use crate::model::folder::OtherFiles;
-use crate::model::header::Header;
-use crate::model::{CONFIG, Model};
+use crate::model::{CONFIG, Model, header};
 
 /// A path that was found safe to write.
 #[derive(Debug)]
@@ -70,7 +69,7 @@ impl Destination {
             (false, true) => return Err(self.refusal("the output is a file, and it is a folder")),
             (false, false) => {
                 let file = OpenFile::open(&self.path);
-                if !file.is_ok_and(|file| file.len == 0 || Header::read_length(&file).is_ok()) {
+                if !file.is_ok_and(|file| file.len == 0 || header::read_length(&file).is_ok()) {
                     return Err(self.refusal("--force replaces only a safetensors file"));
                 }
             }

@@ -6,6 +6,7 @@ mod staging;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::destination::Destination;
@@ -44,8 +45,10 @@ impl<'a> Output<'a> {
             plan.write_header(shard, file.writer()).cannot("write", &file.path)?;
             output.shards.push(file);
         }
-        if let Some((name, bytes)) = plan.index {
-            output.write_file(&name, &bytes)?;
+        if let Some(index) = &model.index {
+            let write =
+                |out: &mut dyn Write| index.write(plan.weight_map(), plan.tensor_bytes(), out);
+            output.write_file(&index.file_name, write)?;
         }
         output.places = plan.places;
         Ok(output)
@@ -64,7 +67,7 @@ impl<'a> Output<'a> {
         stream: &Stream<'_>,
     ) -> Result<()> {
         if let Some(config) = config {
-            self.write_file(CONFIG, &config.to_bytes())?;
+            self.write_file(CONFIG, |out| out.write_all(&config.to_bytes()))?;
         }
         for name in other_files {
             let from = OpenFile::open(&self.model.path.join(name))?;
@@ -80,9 +83,14 @@ impl<'a> Output<'a> {
         self.staging.commit(self.model)
     }
 
-    fn write_file(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        let file = self.create_file(name.as_ref(), bytes.len() as u64)?;
-        file.at(0).write(bytes)?;
+    fn write_file(
+        &mut self,
+        name: &str,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let file = self.create_file(name.as_ref(), 0)?;
+        let mut out = file.writer();
+        write(&mut out).and_then(|()| out.flush()).cannot("write", &file.path)?;
         file.sync()
     }
 

@@ -1,15 +1,14 @@
 //! Every output file and the offset of every tensor in it, fixed before any data is read.
 
-use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 use safetensors::Dtype;
-use safetensors::tensor::TensorInfo;
 
 use crate::error::{Error, Result};
-use crate::model::header::{HEADER_LIMIT, Metadata, NewHeader, data_start};
-use crate::model::{Model, Tensor, byte_len};
+use crate::model::header::{HEADER_LIMIT, Metadata, NewEntry, NewHeader, data_start};
+use crate::model::{Model, SharedShapes, Tensor, byte_len};
 
 /// A tensor's place in the order in which it was added to a [`Planner`].
 #[derive(Debug, Clone, Copy)]
@@ -19,14 +18,22 @@ pub(crate) struct OutputId(pub(super) usize);
 #[derive(Debug, Default)]
 pub(crate) struct Planner {
     tensors: Vec<Planned>,
+    shapes: SharedShapes,
 }
 
 #[derive(Debug)]
 struct Planned {
     id: OutputId,
     shard: usize,
-    name: String,
-    info: TensorInfo,
+    name: Box<str>,
+    dtype: Dtype,
+    shape: Arc<[usize]>,
+}
+
+impl Planned {
+    fn bytes(&self) -> u64 {
+        byte_len(self.dtype, &self.shape)
+    }
 }
 
 #[derive(Debug)]
@@ -36,7 +43,6 @@ pub(crate) struct Plan {
     tensors: Vec<Planned>,
     /// By [`OutputId`]: the position in `shards`, and the offset in that file.
     pub(super) places: Vec<(usize, u64)>,
-    pub(super) index: Option<(String, Vec<u8>)>,
 }
 
 #[derive(Debug)]
@@ -52,42 +58,39 @@ pub(super) struct PlannedShard {
 fn header_of<'a>(
     metadata: &'a Metadata,
     tensors: &'a [Planned],
-) -> NewHeader<'a, impl Iterator<Item = (&'a str, &'a TensorInfo)> + Clone> {
-    NewHeader { metadata, tensors: tensors.iter().map(|tensor| (&*tensor.name, &tensor.info)) }
+) -> NewHeader<'a, impl Iterator<Item = (&'a str, NewEntry<'a>)> + Clone> {
+    let tensors = tensors.iter().scan(0, |end, tensor| {
+        let data_offsets = [*end, *end + tensor.bytes()];
+        *end = data_offsets[1];
+        Some((&*tensor.name, NewEntry { dtype: tensor.dtype, shape: &tensor.shape, data_offsets }))
+    });
+    NewHeader { metadata, tensors }
 }
 
 impl Planner {
     pub(crate) fn add(
         &mut self,
         from: &Tensor,
-        name: String,
+        name: &str,
         dtype: Dtype,
-        shape: Vec<usize>,
+        shape: &[usize],
     ) -> OutputId {
-        let (id, info) =
-            (OutputId(self.tensors.len()), TensorInfo { dtype, shape, data_offsets: (0, 0) });
-        self.tensors.push(Planned { id, shard: from.shard, name, info });
+        let (id, shape) = (OutputId(self.tensors.len()), self.shapes.get(shape));
+        self.tensors.push(Planned { id, shard: from.shard, name: name.into(), dtype, shape });
         id
-    }
-
-    pub(crate) fn add_copy(&mut self, tensor: &Tensor) -> OutputId {
-        self.add(tensor, tensor.name.clone(), tensor.dtype, tensor.shape.clone())
     }
 
     /// Lays the tensors out. Each shard keeps its source's metadata, as changed by `edit`.
     pub(crate) fn finish(mut self, model: &Model, edit: impl Fn(&mut Metadata)) -> Result<Plan> {
-        let index = self.index(model)?;
+        self.tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        if let Some([tensor, _]) = self.tensors.array_windows().find(|[a, b]| a.name == b.name) {
+            return Err(Error::NameCollision(tensor.name.to_string()));
+        }
         // The safetensors writer's order: widest type first, which keeps every tensor aligned.
-        self.tensors.sort_unstable_by(|a, b| {
-            (a.shard, b.info.dtype, &a.name).cmp(&(b.shard, a.info.dtype, &b.name))
-        });
+        self.tensors
+            .sort_unstable_by(|a, b| (a.shard, b.dtype, &a.name).cmp(&(b.shard, a.dtype, &b.name)));
         let (mut shards, mut places) = (Vec::new(), vec![(0, 0); self.tensors.len()]);
-        for tensors in self.tensors.chunk_by_mut(|a, b| a.shard == b.shard) {
-            let mut end = 0;
-            for Planned { info, .. } in tensors.iter_mut() {
-                info.data_offsets = (end, end + byte_len(info.dtype, &info.shape) as usize);
-                end = info.data_offsets.1;
-            }
+        for tensors in self.tensors.chunk_by(|a, b| a.shard == b.shard) {
             let source = &model.shards[tensors[0].shard];
             let mut metadata = source.metadata.clone();
             edit(&mut metadata);
@@ -100,34 +103,33 @@ impl Planner {
                 );
                 return Err(Error::invalid_file(&source.file.path, problem));
             }
-            for Planned { id, info, .. } in &*tensors {
-                places[id.0] = (shards.len(), data_start + info.data_offsets.0 as u64);
+            let (name, mut len) = (source.name.clone(), data_start);
+            for tensor in tensors {
+                places[tensor.id.0] = (shards.len(), len);
+                len += tensor.bytes();
             }
-            let (name, len) = (source.name.clone(), data_start + end as u64);
             let first = shards.last().map_or(0, |last: &PlannedShard| last.tensors.end);
             let tensors = first..first + tensors.len();
             shards.push(PlannedShard { name, len, metadata, tensors, json_len });
         }
-        Ok(Plan { shards, tensors: self.tensors, places, index })
-    }
-
-    /// The new index if the source has one, and an error if two tensors share a name.
-    fn index(&self, model: &Model) -> Result<Option<(String, Vec<u8>)>> {
-        let mut names = HashSet::with_capacity(self.tensors.len());
-        if let Some(name) = self.tensors.iter().map(|t| &t.name).find(|&name| !names.insert(name)) {
-            return Err(Error::NameCollision(name.clone()));
-        }
-        Ok(model.index.as_ref().map(|index| {
-            let places = self.tensors.iter().map(|t| (&*t.name, &*model.shards[t.shard].name));
-            let size = self.tensors.iter().map(|t| byte_len(t.info.dtype, &t.info.shape)).sum();
-            (index.file_name.clone(), index.rewritten(&places.collect::<BTreeMap<_, _>>(), size))
-        }))
+        Ok(Plan { shards, tensors: self.tensors, places })
     }
 }
 
 impl Plan {
     pub(super) fn write_header(&self, shard: &PlannedShard, out: impl Write) -> io::Result<()> {
         header_of(&shard.metadata, &self.tensors[shard.tensors.clone()]).write(shard.json_len, out)
+    }
+
+    /// Each tensor's name with its file, in the order of the names.
+    pub(super) fn weight_map(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut tensors = Vec::from_iter(&self.tensors);
+        tensors.sort_unstable_by_key(|tensor| &tensor.name);
+        tensors.into_iter().map(|t| (&*t.name, &*self.shards[self.places[t.id.0].0].name))
+    }
+
+    pub(super) fn tensor_bytes(&self) -> u64 {
+        self.tensors.iter().map(Planned::bytes).sum()
     }
 
     /// The size of the safetensors files, headers included.

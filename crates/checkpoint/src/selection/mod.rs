@@ -5,6 +5,7 @@ mod patterns;
 mod reason;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use tensorbits_minifloat::FloatType;
 use tensorbits_quant::{Block, Scheme};
@@ -22,8 +23,8 @@ use crate::names::{experts_of, fused_group, module_of, split_leaf};
 #[derive(Debug, Clone)]
 pub(crate) struct Matrix<'a> {
     pub(crate) tensor: &'a Tensor,
-    pub(crate) name: String,
-    pub(crate) shape: Vec<usize>,
+    pub(crate) name: Arc<str>,
+    pub(crate) shape: Arc<[usize]>,
     /// The index of its first value in `tensor`.
     pub(crate) start: usize,
     pub(crate) float_type: FloatType,
@@ -128,7 +129,7 @@ impl<'a> Selector<'a> {
     }
 
     fn ensure_included(&self, selection: &Selection<'_>) -> Result<()> {
-        let chosen = selection.chosen.iter().map(|matrix| matrix.tensor.name.as_str());
+        let chosen = selection.chosen.iter().map(|matrix| matrix.tensor.name.as_ref());
         self.include.ensure_each_matches(chosen, |pattern| {
             let mut kept = selection.kept();
             match kept.find(|(tensor, _)| patterns::matches(pattern, &tensor.name)) {
@@ -189,7 +190,7 @@ impl<'a> Selector<'a> {
             return (!loads).then_some(KeepReason::Loader);
         }
         let module = module_of(&tensor.name);
-        if tensor.shape.len() != 2 || module == tensor.name {
+        if tensor.shape.len() != 2 || *module == *tensor.name {
             return Some(KeepReason::NotAMatrix);
         }
         match self.family {
@@ -251,10 +252,11 @@ impl<'a> Selector<'a> {
             return vec![matrix(tensor.name.clone(), tensor.shape.clone(), 0)];
         };
         let (module, [rows, columns]) = (split_leaf(&tensor.name).0, self.matrix_sides(tensor));
+        let shape = Arc::from([rows, columns]);
         let parts = (0..tensor.shape[0] * layers.len()).map(|part| {
             let (expert, layer) = (part / layers.len(), layers[part % layers.len()]);
             let name = format!("{module}.{expert}.{layer}.weight");
-            matrix(name, vec![rows, columns], part * rows * columns)
+            matrix(name.into(), Arc::clone(&shape), part * rows * columns)
         });
         parts.collect()
     }

@@ -22,7 +22,7 @@ impl Patterns {
     }
 
     pub(super) fn ensure_found_in(&self, model: &Model) -> Result<()> {
-        let names = model.tensors.iter().map(|tensor| tensor.name.as_str());
+        let names = model.tensors.iter().map(|tensor| &*tensor.name);
         self.ensure_each_matches(names, |pattern| {
             let wider = Pattern::new(&format!("*{}*", pattern.as_str().trim_matches('*')));
             match wider.ok().filter(|wider| model.tensors.iter().any(|t| matches(wider, &t.name))) {

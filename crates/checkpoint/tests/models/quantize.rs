@@ -40,10 +40,11 @@ fn streaming_gives_what_one_call_gives() {
         assert_eq!(output.metadata().unwrap().len(), report.result.output_bytes);
         assert_eq!(comparison.result.output_bytes, report.result.output_bytes);
         assert_eq!(decoded.len(), shapes.len());
-        for (tensor, twin) in report.result.quantized.iter().zip(&comparison.result.quantized) {
-            let (exact, found) = (source[&tensor.name].values(), decoded[&tensor.name].values());
+        for (tensor, twin) in report.result.quantized.iter().zip(comparison.result.quantized.iter())
+        {
+            let (exact, found) = (source[tensor.name].values(), decoded[tensor.name].values());
             let sides = [tensor.shape[0], tensor.shape[1]];
-            assert_eq!(decoded[&tensor.name].shape, sides);
+            assert_eq!(decoded[tensor.name].shape, sides);
             assert!(
                 found == in_one_piece(scheme, report.result.rule, &exact, sides),
                 "{scheme} {sides:?}"

@@ -46,8 +46,12 @@ impl Arguments {
         let rows = groups.iter().map(|group| {
             let (dtype, shape, bytes, scheme) = group.details;
             let total = size(bytes * group.count as u64);
-            let cells =
-                [dtype.clone(), format!("{shape:?}"), total, scheme.clone().unwrap_or_default()];
+            let cells = [
+                dtype.to_string(),
+                format!("{shape:?}"),
+                total,
+                scheme.as_deref().unwrap_or("").into(),
+            ];
             [group.cells(), cells.into()].concat()
         });
         table(out, &rows.collect::<Vec<_>>(), &[1, 4])?;

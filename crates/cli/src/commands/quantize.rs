@@ -100,7 +100,7 @@ fn print_plan(out: &mut Output, report: &QuantizeReport) -> anyhow::Result<()> {
         if *dry_run { ":" } else { "" },
     )?;
     if *dry_run {
-        let groups = fold(result.quantized.iter().map(|tensor| (&*tensor.name, &tensor.shape)));
+        let groups = fold(result.quantized.iter().map(|tensor| (tensor.name, tensor.shape)));
         let rows = groups.iter().map(|g| [g.cells(), vec![format!("{:?}", g.details)]].concat());
         table(out, &rows.collect::<Vec<_>>(), &[1])?;
     }
