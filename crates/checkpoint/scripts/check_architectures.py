@@ -58,9 +58,6 @@ DERIVED = [
     "full_attn_idxs",
     "attention_layers",
     "per_layer_config",
-    "out_features",
-    "out_indices",
-    "stage_names",
 ]
 EXTRA: dict[str, dict[str, Any]] = {
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
