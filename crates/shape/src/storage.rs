@@ -119,13 +119,19 @@ impl Storage {
             4 => Block::of::<4>(dims, Length::Four),
             5 => Block::of::<5>(dims, Length::Five),
             6 => Block::of::<6>(dims, Length::Six),
-            _ => {
-                let spilled = Some(dims.into());
-                let count = plain_product(dims).unwrap_or_else(|| unusual_count(dims));
-                return Self { block: Block { count, ..Block::SCALAR }, spilled };
-            }
+            // Ascend's highest ranks. A constant length saves a loop and a call to copy.
+            7 => return Self::spilled(&dims[..7]),
+            8 => return Self::spilled(&dims[..8]),
+            _ => return Self::spilled(dims),
         };
         Self { block, spilled: None }
+    }
+
+    #[inline(always)]
+    fn spilled(dims: &[i64]) -> Self {
+        let spilled = Some(dims.into());
+        let count = plain_product(dims).unwrap_or_else(|| unusual_count(dims));
+        Self { block: Block { count, ..Block::SCALAR }, spilled }
     }
 
     #[inline]

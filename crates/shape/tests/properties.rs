@@ -31,7 +31,7 @@ fn shape_of(dims: impl Strategy<Value = Vec<i64>>) -> impl Strategy<Value = Tens
 }
 
 fn any_shape() -> impl Strategy<Value = TensorShape> {
-    (shape_of(vec(any_dim(), 0..9)), any_format()).prop_map(|(shape, f)| shape.with_format(f))
+    (shape_of(vec(any_dim(), 0..11)), any_format()).prop_map(|(shape, f)| shape.with_format(f))
 }
 
 /// Shapes from so few dims that two of them often go together.
@@ -74,7 +74,7 @@ proptest! {
     })]
 
     #[test]
-    fn the_count_is_exact_or_absent(dims in vec(any_dim(), 0..9)) {
+    fn the_count_is_exact_or_absent(dims in vec(any_dim(), 0..11)) {
         let shape = TensorShape::new(&dims);
         let known = dims.iter().all(|&dim| dim >= 0);
         let expected = if known { product(&dims) } else { None };
@@ -85,13 +85,13 @@ proptest! {
     }
 
     #[test]
-    fn strides_are_exact_or_absent(dims in vec(any_dim().prop_map(|dim| dim.max(0)), 0..9)) {
+    fn strides_are_exact_or_absent(dims in vec(any_dim().prop_map(|dim| dim.max(0)), 0..11)) {
         let expected: Option<Vec<_>> = (1..=dims.len()).map(|axis| product(&dims[axis..])).collect();
         prop_assert_eq!(TensorShape::new(&dims).strides().ok().map(|s| s.to_vec()), expected);
     }
 
     #[test]
-    fn an_offset_is_exact_or_refused(axes in vec((any_dim(), any_dim(), 0..4), 0..9)) {
+    fn an_offset_is_exact_or_refused(axes in vec((any_dim(), any_dim(), 0..4), 0..11)) {
         // Most coordinates are folded into their axis, or hardly any index would be in bounds.
         let fold = |&(dim, at, how): &(i64, i64, i32)| {
             if how > 0 && dim > 0 { at.rem_euclid(dim) } else { at }
@@ -106,7 +106,7 @@ proptest! {
     }
 
     #[test]
-    fn setters_leave_nothing_stale(steps in vec((vec(any_dim(), 0..9), 0..3), 1..6)) {
+    fn setters_leave_nothing_stale(steps in vec((vec(any_dim(), 0..11), 0..3), 1..6)) {
         let (mut shape, mut dims, mut flag) = (TensorShape::default(), vec![], false);
         for (new_dims, step) in steps {
             if step == 0 {
@@ -171,8 +171,8 @@ proptest! {
 
     #[test]
     fn known_dims_broadcast_as_in_numpy(
-        left in vec(prop_oneof![Just(1), 0..3_i64], 0..9),
-        right in vec(prop_oneof![Just(1), 0..3_i64], 0..9),
+        left in vec(prop_oneof![Just(1), 0..3_i64], 0..11),
+        right in vec(prop_oneof![Just(1), 0..3_i64], 0..11),
     ) {
         let expected = numpy_broadcast(&left, &right).map(TensorShape::new);
         prop_assert_eq!(TensorShape::new(left).broadcast(&right.into()).ok(), expected);
