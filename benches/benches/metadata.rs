@@ -7,7 +7,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use ndarray::{ArrayD, ArrayViewD, Dimension, IxDyn};
-use tensorbits_benches::{normal_values, race};
+use tensorbits_benches::{OUT_OF_CACHE, normal_values, race};
 use tensorbits_tensor::{DataType, Tensor, TensorShape};
 
 /// `IxDyn` is inline up to rank 4 and `TensorShape` up to rank 6; at rank 8 both allocate.
@@ -167,5 +167,22 @@ fn nested_loops(criterion: &mut Criterion) {
     );
 }
 
-criterion_group!(benches, shapes, tensors, nested_loops);
+/// What a call that allocates its result pays before any arithmetic: mostly page faults.
+fn first_write(criterion: &mut Criterion) {
+    let ours = || {
+        let mut tensor = Tensor::zeroed("x", DataType::Float32, [OUT_OF_CACHE as i64]).unwrap();
+        tensor.as_mut_slice().unwrap().fill(1.0_f32);
+        tensor
+    };
+    let theirs = || {
+        let mut array = ArrayD::<f32>::zeros(&[OUT_OF_CACHE][..]);
+        array.fill(1.0);
+        array
+    };
+    duel(criterion, "fill a large zeroed tensor", OUT_OF_CACHE, ours, theirs, |a, b| {
+        assert!(a.as_slice().ok() == b.as_slice());
+    });
+}
+
+criterion_group!(benches, shapes, tensors, nested_loops, first_write);
 criterion_main!(benches);

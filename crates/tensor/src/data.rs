@@ -59,7 +59,10 @@ impl<'a> Data<'a> {
     /// At least `len` zero bytes, from the allocator's zeroed pages. `None` if it has too few.
     pub(crate) fn zeroed(len: usize, alignment: usize) -> Option<Data<'static>> {
         fn words<Word: Pod>(len: usize) -> Option<Data<'static>> {
-            bytemuck::try_zeroed_vec::<Word>(len.div_ceil(size_of::<Word>())).ok().map(Data::from)
+            let words = bytemuck::try_zeroed_vec::<Word>(len.div_ceil(size_of::<Word>())).ok()?;
+            #[cfg(all(feature = "std", target_os = "linux"))]
+            advise_huge_pages(bytemuck::cast_slice(&words));
+            Some(words.into())
         }
         match alignment {
             1 => words::<u8>(len),
@@ -128,6 +131,21 @@ impl<'a> Data<'a> {
             },
             _ => bytemuck::pod_collect_to_vec(&self[..len]),
         }
+    }
+}
+
+/// Faulting in small pages takes several times as long as filling them, and Linux is often set to
+/// give huge ones only on request.
+#[cfg(all(feature = "std", target_os = "linux"))]
+#[allow(unsafe_code, reason = "no safe interface makes this request")]
+#[inline]
+fn advise_huge_pages(bytes: &[u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes.len() >= 2 * HUGE_PAGE {
+        let pages = &bytes[bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE..];
+        let len = pages.len() - pages.len() % HUGE_PAGE;
+        // SAFETY: the range lies inside `bytes`, and this advice changes no contents.
+        unsafe { libc::madvise(pages.as_ptr().cast_mut().cast(), len, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -95,3 +95,15 @@ fn a_vec_goes_in_and_out_without_allocating() {
     let round_trip = || Tensor::from_vec("x", [8, 8], values).unwrap().into_vec::<i64>().unwrap();
     assert_eq!(allocations(round_trip), 0);
 }
+
+#[cfg(all(feature = "std", target_os = "linux"))]
+#[test]
+fn a_large_zeroed_tensor_asks_for_huge_pages() {
+    let advised = || {
+        let regions = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        regions.lines().any(|line| line.starts_with("VmFlags:") && line.contains(" hg"))
+    };
+    let tensor = Tensor::zeroed("x", tensorbits_tensor::DataType::Float32, [3 << 20]).unwrap();
+    assert_eq!(advised(), std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists());
+    assert!(tensor.bytes().iter().all(|&byte| byte == 0));
+}
