@@ -86,6 +86,6 @@ impl Decoder {
     ) -> Result<Vec<T>, MinifloatError> {
         require_packed(count, self.stored_bits, codes.len())?;
         let mut values = bytemuck::zeroed_vec(count);
-        self.decode_into(codes, &mut values).map(|()| values)
+        self.decode_into(codes, FloatsMut::from(&mut values).streamed(false)).map(|()| values)
     }
 }

@@ -112,7 +112,11 @@ pub struct Floats<'a> {
 pub struct FloatsMut<'a> {
     float_type: FloatType,
     bytes: &'a mut [u8],
+    streamed: bool,
 }
+
+/// Most caches hold less.
+const STREAM_FROM: usize = 32 << 20;
 
 macro_rules! view {
     ($view:ident, $cast:ident $(, $mutable:tt)?) => {
@@ -124,7 +128,7 @@ macro_rules! view {
                 bytes: &'a $($mutable)? [u8],
             ) -> Result<Self, MinifloatError> {
                 float_type.require_whole(bytes.len())?;
-                Ok(Self { float_type, bytes })
+                Ok(Self::new(float_type, bytes))
             }
 
             /// The type of the values.
@@ -149,7 +153,7 @@ macro_rules! view {
         impl<'a, T: Float> From<&'a $($mutable)? [T]> for $view<'a> {
             #[inline]
             fn from(values: &'a $($mutable)? [T]) -> Self {
-                Self { float_type: T::TYPE, bytes: bytemuck::$cast(values) }
+                Self::new(T::TYPE, bytemuck::$cast(values))
             }
         }
 
@@ -174,6 +178,11 @@ view!(Floats, cast_slice);
 view!(FloatsMut, cast_slice_mut, mut);
 
 impl<'a> Floats<'a> {
+    #[inline]
+    fn new(float_type: FloatType, bytes: &'a [u8]) -> Self {
+        Self { float_type, bytes }
+    }
+
     /// The values' bytes.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
@@ -200,6 +209,26 @@ impl<'a> Floats<'a> {
 }
 
 impl<'a> FloatsMut<'a> {
+    #[inline]
+    fn new(float_type: FloatType, bytes: &'a mut [u8]) -> Self {
+        Self { float_type, streamed: bytes.len() >= STREAM_FROM, bytes }
+    }
+
+    /// Says whether decoding may write past the cache, which changes only the speed. By default it
+    /// may from 32 MiB on. Memory that was never written is faster without, since the system
+    /// clears each new page in the cache.
+    #[inline]
+    #[must_use]
+    pub fn streamed(self, streamed: bool) -> Self {
+        Self { streamed, ..self }
+    }
+
+    /// Whether the values are [`streamed`](Self::streamed). Their parts inherit that.
+    #[inline]
+    pub fn is_streamed(&self) -> bool {
+        self.streamed
+    }
+
     /// The values' bytes.
     #[inline]
     pub fn into_bytes(self) -> &'a mut [u8] {
@@ -209,16 +238,14 @@ impl<'a> FloatsMut<'a> {
     /// The values in `range`. Panics if that is out of bounds.
     #[inline]
     pub fn slice(&mut self, range: Range<usize>) -> FloatsMut<'_> {
-        let float_type = self.float_type;
-        FloatsMut { float_type, bytes: &mut self.bytes[float_type.byte_range(range)] }
+        FloatsMut { bytes: &mut self.bytes[self.float_type.byte_range(range)], ..*self }
     }
 
     /// The first `count` values and the rest. Panics if there are fewer.
     #[inline]
     pub fn split_at(self, count: usize) -> (Self, Self) {
-        let float_type = self.float_type;
-        let (head, tail) = self.bytes.split_at_mut(float_type.byte_range(0..count).end);
-        (Self { float_type, bytes: head }, Self { float_type, bytes: tail })
+        let (head, tail) = self.bytes.split_at_mut(self.float_type.byte_range(0..count).end);
+        (Self { bytes: head, ..self }, Self { bytes: tail, ..self })
     }
 
     /// The same values, to read.

@@ -85,7 +85,7 @@ impl Cast {
                 parallel::convert(values, FloatsMut::from_bytes(target, out)?)
             }
             (_, Some(decoder), _, Some(target)) => {
-                parallel::decode_into(&decoder, bytes, FloatsMut::from_bytes(target, out)?)
+                parallel::decode_into(&decoder, bytes, FloatsMut::from_bytes(target, out)?.streamed(false))
             }
         }?;
         Ok(result)

@@ -92,13 +92,13 @@ pub fn decode_into<'a>(
     out: impl Into<FloatsMut<'a>>,
 ) -> Result<(), MinifloatError> {
     let out = out.into();
-    let (float_type, count) = (out.float_type(), out.len());
+    let (float_type, count, streamed) = (out.float_type(), out.len(), out.is_streamed());
     if codes.len() != decoder.encoded_len(count) {
         return decoder.decode_into(codes, out);
     }
     let work = |range: Range<usize>, out: &mut [u8]| {
         let codes = &codes[decoder.encoded_len(range.start)..decoder.encoded_len(range.end)];
-        decoder.decode_into(codes, FloatsMut::from_bytes(float_type, out)?)
+        decoder.decode_into(codes, FloatsMut::from_bytes(float_type, out)?.streamed(streamed))
     };
     in_pieces(count, out.into_bytes(), |count| count * float_type.size(), work)
 }

@@ -134,7 +134,7 @@ impl<'a> Quantized<'a> {
     /// [`dequantize_into`](Self::dequantize_into) a new vector.
     pub fn to_vec<T: Float>(&self) -> Result<Vec<T>, QuantError> {
         let mut values = zeros(self.geometry.values, &self.dims)?;
-        self.dequantize_into(&mut values).map(|()| values)
+        self.dequantize_into(FloatsMut::from(&mut values).streamed(false)).map(|()| values)
     }
 
     /// [`dequantize_into`](Self::dequantize_into) a new, unnamed tensor of f64, f32, f16 or bf16.
@@ -142,7 +142,7 @@ impl<'a> Quantized<'a> {
         let float_type = require_wide(data_type)?;
         let dims: Vec<_> = self.dims.iter().map(|&dim| dim as i64).collect();
         let mut tensor = Tensor::zeroed("", data_type, dims)?;
-        self.dequantize_into(FloatsMut::from_bytes(float_type, tensor.bytes_mut())?)?;
+        self.dequantize_into(FloatsMut::from_bytes(float_type, tensor.bytes_mut())?.streamed(false))?;
         Ok(tensor)
     }
 }

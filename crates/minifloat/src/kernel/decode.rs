@@ -5,11 +5,15 @@ use fearless_simd::prelude::*;
 
 use super::batch::in_batches;
 use super::convert::{to_bf16, to_f16};
-use super::lanes::{four, from_top_bytes, order_for_widening, store};
+use super::lanes::{four, from_top_bytes, order_for_widening, prefetch};
 use super::pack::load_codes;
+use super::sink::Sink;
 use super::tables::{Reading, Shape, Tables};
 use super::{Scales, level};
 use crate::{FloatFormat, FloatType, FloatsMut};
+
+/// How many bytes ahead the codes of a large output are fetched.
+const AHEAD: usize = 2048;
 
 /// A format, worked out for the vector loop.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +46,7 @@ impl DecodeKernel<'_> {
     /// whether every code fitted the format's width. A NaN scale must have no payload.
     pub fn run(&self, codes: &[u8], scales: Option<Scales<'_>>, out: FloatsMut<'_>) -> bool {
         let (target, count, mut valid) = (out.float_type(), out.len(), true);
+        let streamed = out.is_streamed() && Sink::suits_streaming(out.as_floats().bytes());
         let out = (out.into_bytes(), 8 * target.size() as u32);
         in_batches(count, (codes, self.shape.stored_bits), out, |codes, out, last| {
             let mut ones = None;
@@ -49,7 +54,8 @@ impl DecodeKernel<'_> {
                 (Some(scales), Some(start)) => Some(scales.last_batch(start, &mut ones)),
                 _ => scales,
             };
-            valid &= self.select_loop(codes, scales, target, out);
+            let shape = Shape { streamed: streamed && last.is_none(), ..self.shape };
+ valid &= Self { shape, ..*self }.select_loop(codes, scales, target, out);
         });
         valid
     }
@@ -69,28 +75,35 @@ impl DecodeKernel<'_> {
                 match (self.shape, target, scales) {$(
                     (Shape { $($field: $value,)* .. }, $target, $($scales)::+ $(($kind($by)))?) => dispatch!(level(), simd => {
                         let shape = Shape { $($field: $value,)* ..self.shape };
-                        shape.decode(simd, self.tables, codes, $($scales)::+ $(($kind($by)))?, $target, out)
+                        shape.decode(simd, self.tables, codes, $($scales)::+ $(($kind($by)))?, $target, Sink::new(out, shape.streamed))
                     }),
                 )*}
             };
         }
         loops! {
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true}, F32, None;
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: false}, F32, None;
-            {reading: Table, bits: 6, stored_bits: 8, negative_zero: true}, F32, None;
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true}, F32, Some(Per32(by));
-            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true}, F32, Some(Per32(by));
-            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, F32, Some(Per32(by));
-            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, F32, Some(Per16(by));
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true}, Bf16, Some(Per32(by));
-            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true}, Bf16, Some(Per32(by));
-            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, Bf16, Some(Per32(by));
-            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true}, Bf16, Some(Per16(by));
-            {reading: Fields, bits: 8, stored_bits: 8}, any_target, any_scales;
-            {reading: Table, bits: 6, negative_zero: true}, any_target, any_scales;
-            {reading: Table, bits: 4, negative_zero: true}, any_target, any_scales;
-            {bits: 8, stored_bits: 8}, any_target, any_scales;
-            {}, any_target, any_scales;
+            {reading: Fields, bits: 8, stored_bits: 8, streamed: true}, any_target, any_scales;
+            {reading: Table, bits: 6, negative_zero: true, streamed: true}, any_target, any_scales;
+            {reading: Table, bits: 4, negative_zero: true, streamed: true}, any_target, any_scales;
+            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
+            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: false, streamed: false}, F32, None;
+            {reading: Table, bits: 4, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, None;
+            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, F32, None;
+            {reading: Table, bits: 6, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
+            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true, streamed: false}, F32, Some(Per32(by));
+            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, F32, Some(Per32(by));
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, Some(Per32(by));
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, Some(Per16(by));
+            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true, streamed: false}, Bf16, Some(Per32(by));
+            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, Bf16, Some(Per32(by));
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, Bf16, Some(Per32(by));
+            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, Bf16, Some(Per16(by));
+            {reading: Fields, bits: 8, stored_bits: 8, streamed: false}, any_target, any_scales;
+            {reading: Table, bits: 6, negative_zero: true, streamed: false}, any_target, any_scales;
+            {reading: Table, bits: 4, negative_zero: true, streamed: false}, any_target, any_scales;
+            {bits: 8, stored_bits: 8, streamed: false}, any_target, any_scales;
+            {streamed: false}, any_target, any_scales;
+            {streamed: true}, any_target, any_scales;
         }
     }
 }
@@ -104,24 +117,27 @@ impl Shape {
         codes: &[u8],
         scales: Option<Scales<'_>>,
         target: FloatType,
-        out: &mut [u8],
+        mut out: Sink<'_>,
     ) -> bool {
         let width = S::u8s::LEN;
         let mut seen = S::u8s::splat(simd, 0);
 
-        for (index, out) in out.chunks_exact_mut(width * target.size()).enumerate() {
+        for index in 0..out.room() / (width * target.size()) {
             let start = index * width;
+            if self.streamed {
+                prefetch(codes.as_ptr().wrapping_add(start / 8 * self.stored_bits as usize + AHEAD));
+            }
             let codes = load_codes(simd, codes, self.stored_bits, start);
             seen |= codes;
             if target == FloatType::Bf16 && scales.is_none() {
                 let [high, low] = tables.top_bytes(simd, self, codes);
-                store::<S, _, 2>(low.interleave(high).into(), out);
+                out.push::<S, _, 2>(low.interleave(high).into());
                 continue;
             }
             let [high, low] = tables.top_bytes(simd, self, order_for_widening(simd, codes));
             let values = from_top_bytes(simd, high, low);
             let values = four!(k => S::f32s::from_bits(values[k]));
-            store_values(simd, values, scales, start, target, out);
+            store_values(simd, values, scales, start, target, &mut out);
         }
         self.stored_bits == self.bits || u32::from(seen.reduce_max()) >> self.bits == 0
     }
@@ -134,7 +150,7 @@ fn store_values<S: Simd>(
     scales: Option<Scales<'_>>,
     start: usize,
     target: FloatType,
-    out: &mut [u8],
+    out: &mut Sink<'_>,
 ) {
     if target == FloatType::F64 {
         // f64 holds each product exactly, even one that f32 would overflow on.
@@ -144,7 +160,7 @@ fn store_values<S: Simd>(
                 let scales = scales.vector(simd, start + k * S::f32s::LEN).widen();
                 (first, second) = (first * scales.0, second * scales.1);
             }
-            store::<S, _, 2>([first, second], &mut out[2 * k * S::u8s::LEN..]);
+            out.push::<S, _, 2>([first, second]);
         });
         return;
     }
@@ -156,8 +172,8 @@ fn store_values<S: Simd>(
         None => four!(k => values[k].to_bits()),
     };
     match target {
-        FloatType::F16 => store::<S, _, 2>([to_f16(simd, [a, b]), to_f16(simd, [c, d])], out),
-        FloatType::Bf16 => store::<S, _, 2>([to_bf16::<S>([a, b]), to_bf16::<S>([c, d])], out),
-        _ => store::<S, _, 4>([a, b, c, d], out),
+        FloatType::F16 => out.push::<S, _, 2>([to_f16(simd, [a, b]), to_f16(simd, [c, d])]),
+        FloatType::Bf16 => out.push::<S, _, 2>([to_bf16::<S>([a, b]), to_bf16::<S>([c, d])]),
+        _ => out.push::<S, _, 4>([a, b, c, d]),
     }
 }

@@ -13,7 +13,7 @@ use fearless_simd::prelude::*;
 use super::batch::{BATCH, in_batches, padded};
 use super::lanes::{
     EXPONENT, MAGNITUDE, Upcoming, four, limit_magnitude, load_group, look_up_in_row,
-    may_be_non_finite, second_bytes, sign_bytes,
+    may_be_non_finite, bytes_at, sign_bytes,
 };
 use super::pack::store_codes;
 use super::position::{Grid, power_of_two_position, tapered_position, tapered_ranks_away};
@@ -199,7 +199,10 @@ impl EncodeKernel {
             {family: Binary, method: Processor, stored_bits: 6, sign_bit: 32, negative_zero: true}, Multiply(Per32(by)), finite: true;
             {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, Multiply(Per32(by)), finite: true;
             {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, Divide(Per16(by)), finite: true;
+            {family: Binary, method: Processor, stored_bits: 8, sign_bit: 128, negative_zero: true}, Divide(Uniform(by)), finite: true;
+            {family: Binary, method: Processor, stored_bits: 8, sign_bit: 128, negative_zero: true}, Divide(Per32(by)), finite: true;
             {family: Binary, method: Processor};
+            {family: Integer, method: Processor, stored_bits: 8}, Multiply(Per32(by)), finite: true;
             {family: Integer, method: Processor};
             {family: Binary, method: Random, stored_bits: 8}, None;
             {family: Binary, method: Random};
@@ -252,13 +255,14 @@ impl EncodeKernel {
             if self.family == Family::PowerOfTwo {
                 ranks = four!(k => self.non_positive_rank(simd, values[k], ranks[k]));
             }
-            let codes = self.codes(simd, second_bytes(simd, ranks), sign_bytes(simd, values));
+            let ranks = match self.rank_shift() { 8 => bytes_at::<S, 1>(simd, ranks), _ => bytes_at::<S, 3>(simd, ranks) };
+            let codes = self.codes(simd, ranks, sign_bytes(simd, values));
             store_codes(simd, codes, self.stored_bits, start, out);
         }
         any_nan
     }
 
-    /// The rank of a finite value, in the second byte of its lane.
+    /// The rank of a finite value, at [`rank_shift`](Self::rank_shift) in its lane.
     #[inline(always)]
     fn rank<S: Simd>(self, simd: S, value: S::u32s, scaled: S::u32s, random: S::u32s) -> S::u32s {
         let Self { family, method, grid, .. } = self;
@@ -268,12 +272,12 @@ impl EncodeKernel {
             _ => scaled,
         };
         let position = match family {
-            _ if method == Method::Processor => return grid.nearest(simd, magnitude),
+            _ if method == Method::Processor => return grid.nearest_rank(simd, magnitude),
             Family::Binary | Family::Integer => grid.position(simd, magnitude),
             Family::PowerOfTwo => power_of_two_position::<S>(magnitude),
             Family::Tapered => tapered_position(simd, magnitude),
         };
-        let sum = match method {
+        match method {
             Method::Random => position + (random >> (32 - FRACTION_BITS)),
             Method::Half => position + (1 << (FRACTION_BITS - 1)),
             _ => {
@@ -281,14 +285,19 @@ impl EncodeKernel {
                 let odd = (position >> FRACTION_BITS) & self.parity;
                 position + odd + by_sign(simd, negative, self.addends)
             }
-        };
-        sum >> (FRACTION_BITS - 8)
+        }
+    }
+
+    /// The bit at which a lane holds its rank, which is wherever rounding leaves it.
+    #[inline(always)]
+    fn rank_shift(self) -> u32 {
+        if self.method == Method::Processor { 8 } else { FRACTION_BITS }
     }
 
     #[inline(always)]
     fn non_finite_rank<S: Simd>(self, simd: S, size: S::u32s, rank: S::u32s) -> S::u32s {
-        let infinite = S::u32s::splat(simd, self.infinity_rank << 8);
-        let nan = S::u32s::splat(simd, self.nan_rank << 8);
+        let infinite = S::u32s::splat(simd, self.infinity_rank << self.rank_shift());
+        let nan = S::u32s::splat(simd, self.nan_rank << self.rank_shift());
         size.simd_gt(EXPONENT).select(nan, size.simd_eq(EXPONENT).select(infinite, rank))
     }
 
@@ -299,7 +308,7 @@ impl EncodeKernel {
             Overflow::Saturate => value.simd_gt(!MAGNITUDE),
             Overflow::NonFinite => value.cast_signed().simd_lt(1),
         };
-        meaningless.select(S::u32s::splat(simd, 0xFF << 8), rank)
+        meaningless.select(S::u32s::splat(simd, 0xFF << self.rank_shift()), rank)
     }
 
     #[inline(always)]

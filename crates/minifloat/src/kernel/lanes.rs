@@ -107,18 +107,20 @@ pub(crate) fn limit_magnitude<S: Simd>(simd: S, values: S::u32s, ceiling: u32) -
     (values & MAGNITUDE).min(S::u32s::splat(simd, ceiling))
 }
 
-/// The second byte of each lane, whose upper two must be zero.
+/// Byte number `BYTE` of each lane, which is 1 or 3. Those above it must be zero.
 #[inline(always)]
-pub(crate) fn second_bytes<S: Simd>(simd: S, group: [S::u32s; 4]) -> S::u8s {
+pub(crate) fn bytes_at<S: Simd, const BYTE: u8>(simd: S, group: [S::u32s; 4]) -> S::u8s {
     if S::u8s::LEN == 64 {
-        return pick_bytes::<S, 1>(simd, group);
+        return pick_bytes::<S, BYTE>(simd, group);
     }
+    // Shifting costs half as much once the lanes are halved.
+    let (group, shift) = if BYTE == 1 { (group, 8) } else { (four!(k => group[k] >> 24), 0) };
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    if let Some(bytes) = x86::narrow::<S, false>(simd, group) {
+    if let Some(bytes) = x86::narrow(simd, group, Some(shift)) {
         return bytes;
     }
     let [a, b, c, d] = group;
-    (a.relaxed_narrow(b) >> 8).relaxed_narrow(c.relaxed_narrow(d) >> 8)
+    (a.relaxed_narrow(b) >> shift).relaxed_narrow(c.relaxed_narrow(d) >> shift)
 }
 
 /// False only if the whole group is finite.
@@ -139,7 +141,7 @@ pub(crate) fn sign_bytes<S: Simd>(simd: S, group: [S::u32s; 4]) -> S::u8s {
         return pick_bytes::<S, 3>(simd, group);
     }
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    if let Some(bytes) = x86::narrow::<S, true>(simd, group) {
+    if let Some(bytes) = x86::narrow(simd, group, None) {
         return bytes;
     }
     let [a, b, c, d] = four!(k => group[k].cast_signed());

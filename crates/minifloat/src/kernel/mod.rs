@@ -15,6 +15,7 @@ mod pack;
 mod position;
 mod random;
 mod scales;
+mod sink;
 mod tables;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86;

@@ -1,7 +1,7 @@
 //! From magnitudes to ranks, for each family.
 //!
 //! A *position* is a rank with [`FRACTION_BITS`] bits of fraction. Every rounding mode is then an
-//! addition followed by a shift. A *rounded* lane holds 16 bits, of which the rank is the high byte.
+//! addition followed by a shift.
 
 use fearless_simd::prelude::*;
 
@@ -81,9 +81,9 @@ impl Grid {
         sum + ((sum & EXPONENT) >> (23 - self.mantissa_bits))
     }
 
-    /// Rounded to nearest. With up to 7 mantissa bits, one dot product weighs and adds the halves.
+    /// The same times 256. With up to 7 mantissa bits, one dot product weighs and adds the halves.
     #[inline(always)]
-    pub(crate) fn nearest<S: Simd>(self, simd: S, magnitude: S::u32s) -> S::u32s {
+    pub(crate) fn nearest_rank<S: Simd>(self, simd: S, magnitude: S::u32s) -> S::u32s {
         let weights = S::u32s::splat(simd, (2 << self.mantissa_bits << 16) | 256);
         let halves: S::i16s = self.anchored::<S>(magnitude).bitcast();
         halves.pairwise_dot_product(weights.bitcast::<S::i16s>()).bitcast()
@@ -135,8 +135,8 @@ pub(crate) fn tapered_position<S: Simd>(simd: S, magnitude: S::u32s) -> S::u32s 
     above_least(simd, magnitude, power_bits) + below_least.to_int::<S::i32s>().cast_unsigned()
 }
 
-/// Rounded to nearest, ties away. Those ties need only the top halves of the bits, so two vectors
-/// share one.
+/// The nearest ranks, ties away, in the top bytes of the lanes. Those ties need only the top halves
+/// of the bits, so two vectors share one.
 #[inline(always)]
 pub(crate) fn tapered_ranks_away<S: Simd>(simd: S, [first, second]: [S::u32s; 2]) -> [S::u32s; 2] {
     let halves: S::u16s = ((first >> 16) | (second & 0xFFFF_0000)).bitcast();
@@ -144,5 +144,5 @@ pub(crate) fn tapered_ranks_away<S: Simd>(simd: S, [first, second]: [S::u32s; 2]
     let power = |exponent| (power_bits(exponent) >> 16) as u16;
     let sum = above_least(simd, halves, power) + 0x180;
     let ranks = halves.simd_lt(power(-23)).select(S::u16s::splat(simd, 0), sum);
-    [ranks.bitcast::<S::u32s>() & 0xFFFF, ranks.bitcast::<S::u32s>() >> 16]
+    [ranks.bitcast::<S::u32s>() << 16, ranks.bitcast()]
 }

@@ -16,6 +16,7 @@ pub(super) struct Shape {
     pub(super) bits: u32,
     pub(super) stored_bits: u32,
     pub(super) negative_zero: bool,
+    pub(super) streamed: bool,
 }
 
 /// How a code leads to its value.
@@ -46,6 +47,7 @@ impl Shape {
             bits: format.bits(),
             stored_bits,
             negative_zero: format.has_negative_zero(),
+            streamed: false,
         }
     }
 }

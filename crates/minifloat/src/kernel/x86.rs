@@ -45,25 +45,26 @@ pub(super) fn limit_magnitude<S: Simd>(simd: S, values: S::u32s, ceiling: u32) -
     Some(portable(simd, run(avx512(simd)?, raw::<S, _>(values), f32::from_bits(ceiling))))
 }
 
-/// Saturates signed lanes to bytes, or takes the second byte of unsigned ones. AVX2 packs within
-/// 128-bit halves; one permute undoes all of that.
+/// Saturates a group to bytes: as signed numbers, or as unsigned ones that are shifted right at 16
+/// bits. AVX2 packs within 128-bit halves; one permute undoes all of that.
 #[inline(always)]
-pub(super) fn narrow<S: Simd, const SIGNED: bool>(simd: S, group: [S::u32s; 4]) -> Option<S::u8s> {
+pub(super) fn narrow<S: Simd>(simd: S, group: [S::u32s; 4], shift: Option<u32>) -> Option<S::u8s> {
     kernel!(
         #[inline(always)]
-        fn run(avx2: Avx2, group: [__m256i; 4], signed: bool) -> __m256i {
+        fn run(avx2: Avx2, group: [__m256i; 4], shift: Option<u32>) -> __m256i {
             let [a, b, c, d] = group;
-            let bytes = match signed {
-                true => _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d)),
-                false => _mm256_packus_epi16(
-                    _mm256_srli_epi16::<8>(_mm256_packus_epi32(a, b)),
-                    _mm256_srli_epi16::<8>(_mm256_packus_epi32(c, d)),
-                ),
+            let bytes = match shift {
+                None => _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d)),
+                Some(shift) => {
+                    let shift = _mm_cvtsi32_si128(shift as i32);
+                    let first = _mm256_srl_epi16(_mm256_packus_epi32(a, b), shift);
+                    _mm256_packus_epi16(first, _mm256_srl_epi16(_mm256_packus_epi32(c, d), shift))
+                }
             };
             _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))
         }
     );
-    Some(portable(simd, run(avx2(simd)?, four!(k => raw::<S, _>(group[k])), SIGNED)))
+    Some(portable(simd, run(avx2(simd)?, four!(k => raw::<S, _>(group[k])), shift)))
 }
 
 /// The reverse: after this permute, unpacking can stay within 128 bits.

@@ -94,7 +94,9 @@ impl<'py> Output<'py> {
     }
 
     pub(crate) fn floats(&mut self, float_type: FloatType) -> PyResult<FloatsMut<'_>> {
-        FloatsMut::from_bytes(float_type, self.bytes()).map_err(invalid)
+        let is_new = self.given.is_none();
+        let floats = FloatsMut::from_bytes(float_type, self.bytes()).map_err(invalid)?;
+        Ok(if is_new { floats.streamed(false) } else { floats })
     }
 
     /// What the call returns.

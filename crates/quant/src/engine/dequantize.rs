@@ -30,6 +30,7 @@ struct Worker<'a> {
     data: &'a [u8],
     scales: &'a [u8],
     target: FloatType,
+    streamed: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +68,7 @@ impl Dequantize {
                 data,
                 scales,
                 target: out.float_type(),
+                streamed: out.is_streamed(),
             };
             let (partition, mut out) = (&worker.partition, out.into_bytes());
             let jobs = partition.jobs().map(|job| {
@@ -89,8 +91,8 @@ impl Dequantize {
 
 impl Worker<'_> {
     fn job(&self, job: &Region, out: &mut [u8], scratch: &mut Scratch) {
-        let (partition, mut out) =
-            (&self.partition, FloatsMut::from_bytes(self.target, out).expect(WHOLE));
+        let partition = &self.partition;
+        let mut out = FloatsMut::from_bytes(self.target, out).expect(WHOLE).streamed(self.streamed);
         let first = partition.values(&job.rows, &job.columns).start;
         for cell in partition.cells(job) {
             let (stored, count) = match partition.geometry.scale_size {

@@ -49,7 +49,8 @@ impl Partition {
 
     /// Cells so wide that memory is written in order. The tensor must not be empty.
     pub(super) fn for_one_pass(geometry: Geometry) -> Self {
-        Self::new(geometry, 8 * PANEL, if geometry.block_rows == 1 { 8 * PANEL } else { PANEL })
+        let has_scale_each = geometry.block_rows > 1 && !geometry.block_columns.is_multiple_of(16);
+        Self::new(geometry, 8 * PANEL, if has_scale_each { PANEL } else { 8 * PANEL })
     }
 
     fn new(geometry: Geometry, cell_width: usize, panel_values: usize) -> Self {
