@@ -37,8 +37,9 @@ impl Grid {
         matches!(format.family, Binary | Integer).then(|| Self::new(format))
     }
 
+    /// The grid of a format that is known to have one.
     #[inline]
-    pub(crate) const fn new(format: FloatFormat) -> Self {
+    pub const fn new(format: FloatFormat) -> Self {
         Self::with(format.least_exponent(), format.mantissa_bits())
     }
 

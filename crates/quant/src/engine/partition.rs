@@ -43,6 +43,7 @@ impl Partition {
     pub(super) fn for_two_passes(geometry: Geometry) -> Self {
         match (geometry.block_rows, geometry.block_columns) {
             (2.., 1) => Self::new(geometry, COLUMN_STRIP, 32 * COLUMN_STRIP),
+            (2.., _) => Self::new(geometry, 8 * PANEL, PANEL),
             _ => Self::new(geometry, PANEL, PANEL),
         }
     }

@@ -168,8 +168,8 @@ impl Worker<'_> {
         let Quantize { geometry, scaler, rule, measure, .. } = self.task;
         let suits = job.rows.len() == 1
             && job.columns.len() >= STRIP
-            && (geometry.block_rows, geometry.block_columns) == (1, 32)
-            && (scaler.scale_type, self.shared) == (ScaleType::E8M0, None)
+            && geometry.block_rows == 1
+            && self.shared.is_none()
             && rule != ScaleRule::Search
             && !measure;
         if !suits {
@@ -177,7 +177,8 @@ impl Worker<'_> {
         }
         let values = self.values.slice(self.partition.values(&job.rows, &job.columns));
         let (rule, staging) = (PowerRule::new(rule, scaler.element), scratch.staging[0].get(2 * STRIP));
-        Strips { encoder: self.encoder, rule, values, data, stored, staging }.run(geometry.bits)
+        let strips = Strips { encoder: self.encoder, scaler, rule, values, data, stored, staging };
+ strips.run(geometry.block_columns, geometry.bits)
     }
 
     fn cell(

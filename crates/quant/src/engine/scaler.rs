@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 use bytemuck::cast_slice;
 use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
 use tensorbits_minifloat::kernel::lanes::EXPONENT;
 use tensorbits_minifloat::kernel::{
-    DecodeKernel, EncodeInput, EncodeKernel, convert, level, stage,
+    DecodeKernel, EncodeInput, EncodeKernel, Grid, convert, level, stage,
 };
 use tensorbits_minifloat::{
     F8E4M3Fn, FloatFormat, FloatType, Floats, FloatsMut, Overflow, Rounding, bf16, f16,
@@ -16,6 +17,7 @@ use crate::{ScaleRule, ScaleType, Scheme, TensorScale};
 
 const FRACTION: u32 = (1 << 23) - 1;
 const WHOLE: &str = "the geometry counts whole scales";
+const E4M3: EncodeKernel = EncodeKernel::new(FloatFormat::E4M3FN, Rounding::NearestEven, Overflow::Saturate, 8);
 
 /// A scheme's scales, under its tensor scale.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +45,6 @@ impl Scaler {
         wanted: &mut [f32],
         stored: &mut [u8],
     ) {
-        let largest = self.element.largest();
         match self.scale_type {
             ScaleType::E8M0 => {
                 let rule = PowerRule::new(rule, self.element);
@@ -52,20 +53,8 @@ impl Scaler {
                 });
             }
             ScaleType::E4M3 => {
-                let limits = F8E4M3Fn::MIN_POSITIVE_SUBNORMAL.to_f32()..=f32::MAX;
-                match self.tensor_scale {
-                    TensorScale::Multiplier(by) => {
-                        ratios(maxima, largest * by, 1.0, limits, wanted)
-                    }
-                    TensorScale::Divisor(by) => ratios(maxima, largest, by, limits, wanted),
-                }
-                const KERNEL: &EncodeKernel = &EncodeKernel::new(
-                    FloatFormat::E4M3FN,
-                    Rounding::NearestEven,
-                    Overflow::Saturate,
-                    8,
-                );
-                KERNEL.run(EncodeInput::plain(cast_slice(wanted), (&*wanted).into()), stored);
+                dispatch!(level(), _ => self.ideal_e4m3(maxima, wanted));
+                E4M3.run(EncodeInput::plain(cast_slice(wanted), (&*wanted).into()), stored);
             }
             ScaleType::Float(float_type) => {
                 let limits = match float_type {
@@ -73,7 +62,8 @@ impl Scaler {
                     FloatType::Bf16 => bf16::from_bits(1).to_f32()..=bf16::MAX.to_f32(),
                     FloatType::F32 | FloatType::F64 => f32::from_bits(1)..=f32::MAX,
                 };
-                ratios(maxima, largest, 1.0, limits, wanted);
+                let largest = self.element.largest();
+                dispatch!(level(), _ => ratios(maxima, largest, 1.0, limits, wanted));
                 convert((&*wanted).into(), FloatsMut::from_bytes(float_type, stored).expect(WHOLE));
             }
         }
@@ -86,16 +76,47 @@ impl Scaler {
             ScaleType::E8M0 => decode(FloatFormat::E8M0, stored, out),
             ScaleType::E4M3 => {
                 decode(FloatFormat::E4M3FN, stored, out);
-                dispatch!(level(), _ => match self.tensor_scale {
-                    TensorScale::Multiplier(by) => for scale in out { *scale *= by },
-                    TensorScale::Divisor(by) => for scale in out { *scale /= by },
-                });
+                dispatch!(level(), _ => self.apply_tensor_scale(out));
             }
             ScaleType::Float(float_type) => {
                 stage(Floats::from_bytes(float_type, stored).expect(WHOLE), out);
                 out.iter_mut()
                     .for_each(|scale| *scale = if scale.is_nan() { f32::NAN } else { *scale });
             }
+        }
+    }
+
+    /// [`choose`](Self::choose) and [`multipliers`](Self::multipliers) in one, for whole batches of
+    /// E4M3 scales and finite maxima.
+    #[inline(always)]
+    pub(super) fn choose_e4m3<S: Simd>(&self, simd: S, maxima: &[u32], stored: &mut [u8], multipliers: &mut [f32]) {
+        self.ideal_e4m3(maxima, multipliers);
+        let input = EncodeInput::plain(cast_slice(multipliers), (&*multipliers).into());
+        E4M3.encode(simd, EncodeInput { finite: true, ..input }, stored);
+        // Rounding again is shorter than decoding.
+        let (grid, one) = (Grid::new(FloatFormat::E4M3FN), S::f32s::splat(simd, 1.0));
+        for scales in multipliers.chunks_exact_mut(S::f32s::LEN) {
+            grid.nearest_value::<S>(S::f32s::from_slice(simd, scales), one).store_slice(scales);
+        }
+        self.apply_tensor_scale(multipliers);
+    }
+
+    /// What the E4M3 scales are rounded from.
+    #[inline(always)]
+    fn ideal_e4m3(&self, maxima: &[u32], out: &mut [f32]) {
+        let limits = const { F8E4M3Fn::MIN_POSITIVE_SUBNORMAL.to_f32()..=F8E4M3Fn::MAX.to_f32() };
+        let largest = self.element.largest();
+        match self.tensor_scale {
+            TensorScale::Multiplier(by) => ratios(maxima, largest * by, 1.0, limits, out),
+            TensorScale::Divisor(by) => ratios(maxima, largest, by, limits, out),
+        }
+    }
+
+    #[inline(always)]
+    fn apply_tensor_scale(&self, scales: &mut [f32]) {
+        match self.tensor_scale {
+            TensorScale::Multiplier(by) => for scale in scales { *scale *= by },
+            TensorScale::Divisor(by) => for scale in scales { *scale /= by },
         }
     }
 }
@@ -134,12 +155,13 @@ fn decode(format: FloatFormat, stored: &[u8], out: &mut [f32]) {
 }
 
 /// `maximum / divisor × factor` within `limits`, and 1 for a block of zeros.
+#[inline(always)]
 fn ratios(maxima: &[u32], divisor: f32, factor: f32, limits: RangeInclusive<f32>, out: &mut [f32]) {
     let (least, most) = limits.into_inner();
-    dispatch!(level(), _ => for (&maximum, out) in maxima.iter().zip(out) {
+    for (&maximum, out) in maxima.iter().zip(out) {
         let ratio = (f32::from_bits(maximum) / divisor * factor).max(least).min(most);
         *out = if maximum == 0 { 1.0 } else { ratio };
-    });
+    }
 }
 
 /// The reciprocal of an E8M0 scale, which is exact. That of NaN is some positive number.

@@ -1,7 +1,7 @@
-//! The usual MX case in one loop: a row of blocks of 32, rounded to nearest.
+//! The usual cases in one loop: a row of MX or NVFP4 blocks, rounded to nearest.
 //!
 //! The steps are those of a cell. Inlined, they cost no set-up, so they can take turns on strips
-//! much shorter than a panel, and memory never waits while the maxima are found.
+//! much shorter than a panel, and memory hardly waits while the maxima are found.
 
 use bytemuck::cast_slice;
 use fearless_simd::dispatch;
@@ -10,14 +10,18 @@ use tensorbits_minifloat::kernel::lanes::Upcoming;
 use tensorbits_minifloat::kernel::{EncodeInput, EncodeKernel, Scales, Scaling, level, stage};
 use tensorbits_minifloat::{FloatType, Floats, packed_len};
 
+use super::Scaler;
 use super::maxima::of_runs_with;
 use super::scaler::{PowerRule, reciprocal};
+use crate::ScaleType;
 
+/// The values in a strip. Its 64 NVFP4 scales are a whole batch for the encoder.
 pub(super) const STRIP: usize = 1024;
-const BLOCKS: usize = STRIP / 32;
 
 pub(super) struct Strips<'a> {
     pub(super) encoder: EncodeKernel,
+    pub(super) scaler: Scaler,
+    /// For E8M0 scales.
     pub(super) rule: PowerRule,
     pub(super) values: Floats<'a>,
     pub(super) data: &'a mut [u8],
@@ -28,46 +32,46 @@ pub(super) struct Strips<'a> {
 
 impl Strips<'_> {
     /// Returns how many values it did. It stops before a short strip, or one that may hold a value
-    /// to refuse or to mark as NaN.
-    pub(super) fn run(self, bits: u32) -> usize {
-        match bits {
-            4 => dispatch!(level(), simd => self.run_with::<_, 4>(simd)),
-            6 => dispatch!(level(), simd => self.run_with::<_, 6>(simd)),
-            _ => dispatch!(level(), simd => self.run_with::<_, 8>(simd)),
+    /// to refuse or to mark as NaN, and does nothing in an unusual case.
+    pub(super) fn run(self, block: usize, bits: u32) -> usize {
+        match (self.scaler.scale_type, block, bits) {
+            (ScaleType::E8M0, 32, 8) => dispatch!(level(), simd => self.run_with::<_, 32, 8>(simd)),
+            (ScaleType::E8M0, 32, 6) => dispatch!(level(), simd => self.run_with::<_, 32, 6>(simd)),
+            (ScaleType::E8M0, 32, 4) => dispatch!(level(), simd => self.run_with::<_, 32, 4>(simd)),
+            (ScaleType::E4M3, 16, 4) => dispatch!(level(), simd => self.run_with::<_, 16, 4>(simd)),
+            _ => 0,
         }
     }
 
     #[inline(always)]
-    fn run_with<S: Simd, const BITS: u32>(self, simd: S) -> usize {
+    fn run_with<S: Simd, const BLOCK: usize, const BITS: u32>(self, simd: S) -> usize {
         let Some(encoder) = self.encoder.usual::<BITS>() else { return 0 };
+        let (is_mx, blocks, bytes) = (BLOCK == 32, STRIP / BLOCK, packed_len(STRIP, BITS));
         let in_place = self.values.float_type() == FloatType::F32;
         let source = |strip: usize| self.values.slice(strip * STRIP..(strip + 1) * STRIP);
-        let (mut strips, mut reciprocals) = (self.values.len() / STRIP, [[0.0; BLOCKS]; 2]);
+        let (mut strips, mut factors) = (self.values.len() / STRIP, [[0.0; STRIP / 16]; 2]);
         // Scales are found a strip ahead, so that encoding never waits for them.
         let mut next = 0;
         while next <= strips {
             if next < strips {
-                let staged = &mut self.staging[next % 2 * STRIP..][..STRIP];
-                let values = match in_place {
-                    true => source(next).bytes(),
-                    false => {
-                        stage(source(next), staged);
-                        cast_slice(staged)
-                    }
+                let values = if in_place {
+                    source(next).bytes()
+                } else {
+                    let staged = &mut self.staging[next % 2 * STRIP..][..STRIP];
+                    stage(source(next), staged);
+                    cast_slice(staged)
                 };
-                let mut maxima = [0; BLOCKS];
-                let largest = of_runs_with::<S, 32>(simd, &values[..4 * STRIP], &mut maxima);
+                let maxima = &mut [0; STRIP / 16][..blocks];
+                let largest = of_runs_with::<S, BLOCK>(simd, &values[..4 * STRIP], maxima);
                 if largest.simd_ge(f32::MAX.to_bits()).any_true() {
                     strips = next;
                 }
-                let stored = &mut self.stored[next * BLOCKS..][..BLOCKS];
-                let mut codes = [0; BLOCKS];
-                for block in 0..BLOCKS {
-                    codes[block] = self.rule.code(maxima[block]);
-                    reciprocals[next % 2][block] = reciprocal(codes[block]);
-                }
-                for block in 0..BLOCKS {
-                    stored[block] = codes[block] as u8;
+                let stored = &mut self.stored[next * blocks..][..blocks];
+                let factors = &mut factors[next % 2][..blocks];
+                if is_mx {
+                    choose_powers(self.rule, maxima, stored, factors);
+                } else {
+                    self.scaler.choose_e4m3(simd, maxima, stored, factors);
                 }
             }
             if let Some(strip) = next.checked_sub(1) {
@@ -75,18 +79,30 @@ impl Strips<'_> {
                     true => source(strip).bytes(),
                     false => cast_slice(&self.staging[strip % 2 * STRIP..]),
                 };
+                let factors = Scales::new(&factors[strip % 2], BLOCK);
                 let input = EncodeInput {
                     values: &values[..4 * STRIP],
-                    scaling: Scaling::Multiply(Scales::Per32(&reciprocals[strip % 2])),
+                    scaling: if is_mx { Scaling::Multiply(factors) } else { Scaling::Divide(factors) },
                     random: &[],
                     finite: true,
-upcoming: Upcoming::after(self.values, (next + 2) * STRIP),
+                    upcoming: Upcoming::after(self.values, (next + 2) * STRIP),
                 };
-                let len = packed_len(STRIP, BITS);
-                encoder.encode(simd, input, &mut self.data[strip * len..][..len]);
+                encoder.encode(simd, input, &mut self.data[strip * bytes..][..bytes]);
             }
             next += 1;
         }
         strips * STRIP
+    }
+}
+
+/// Two loops, so that the first keeps to 32-bit lanes.
+#[inline(always)]
+fn choose_powers(rule: PowerRule, maxima: &mut [u32], stored: &mut [u8], reciprocals: &mut [f32]) {
+    for (word, out) in maxima.iter_mut().zip(reciprocals) {
+        *word = rule.code(*word);
+        *out = reciprocal(*word);
+    }
+    for (&code, stored) in maxima.iter().zip(stored) {
+        *stored = code as u8;
     }
 }
