@@ -212,7 +212,8 @@ impl Encoder {
         let in_place = values.float_type() == FloatType::F32 && !in_f64;
         let seed =
             if let Rounding::Stochastic { seed } = self.rounding { Some(seed) } else { None };
-        if in_place && seed.is_none() {
+        let direct = kernel.reading(values.float_type(), scaling);
+        if let Some(kernel) = direct.filter(|_| !in_f64 && seed.is_none()) {
             return kernel
                 .run(EncodeInput { scaling, ..EncodeInput::plain(values.bytes(), values) }, out);
         }

@@ -69,6 +69,34 @@ fn same(left: f64, right: f64) -> bool {
     left.to_bits() == right.to_bits() || (left.is_nan() && right.is_nan())
 }
 
+#[test]
+fn streaming_changes_no_byte() {
+    const COUNT: usize = 20_011;
+    let sources = FloatFormat::ALL.iter().flat_map(|&format| {
+        let codes = (0..COUNT).map(move |at| (at * 37 % (1 << format.bits())) as u8);
+        let (decoder, codes) = (Decoder::new(format), Vec::from_iter(codes));
+        [(decoder.packed().scale(120), packed_bit_by_bit(&codes, format.bits())), (decoder, codes)]
+    });
+    for ((decoder, codes), target) in
+        sources.flat_map(|source| FloatType::ALL.map(|of| (source.clone(), of)))
+    {
+        at_each_level(|level| {
+            let decode = |streamed, skew| {
+                let mut out = vec![0xAA; COUNT * target.size() + 128];
+                let start = out.as_ptr().align_offset(64) + skew;
+                let values =
+                    FloatsMut::from_bytes(target, &mut out[start..][..COUNT * target.size()]);
+                decoder.decode_into(&codes, values.unwrap().streamed(streamed)).unwrap();
+                out[start..][..COUNT * target.size() + 16].to_vec()
+            };
+            let expected = decode(false, 0);
+            for skew in [0, 4, 48] {
+                assert!(decode(true, skew) == expected, "{level}, {decoder:?}, {target}, {skew}");
+            }
+        });
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

@@ -84,9 +84,11 @@ impl Cast {
             (Some(values), .., Some(target)) => {
                 parallel::convert(values, FloatsMut::from_bytes(target, out)?)
             }
-            (_, Some(decoder), _, Some(target)) => {
-                parallel::decode_into(&decoder, bytes, FloatsMut::from_bytes(target, out)?.streamed(false))
-            }
+            (_, Some(decoder), _, Some(target)) => parallel::decode_into(
+                &decoder,
+                bytes,
+                FloatsMut::from_bytes(target, out)?.streamed(false),
+            ),
         }?;
         Ok(result)
     }

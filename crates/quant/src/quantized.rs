@@ -142,7 +142,9 @@ impl<'a> Quantized<'a> {
         let float_type = require_wide(data_type)?;
         let dims: Vec<_> = self.dims.iter().map(|&dim| dim as i64).collect();
         let mut tensor = Tensor::zeroed("", data_type, dims)?;
-        self.dequantize_into(FloatsMut::from_bytes(float_type, tensor.bytes_mut())?.streamed(false))?;
+        self.dequantize_into(
+            FloatsMut::from_bytes(float_type, tensor.bytes_mut())?.streamed(false),
+        )?;
         Ok(tensor)
     }
 }

@@ -49,6 +49,45 @@ fn threads_and_pieces_do_not_change_a_byte() {
 }
 
 #[test]
+fn a_non_finite_value_anywhere_in_a_long_row_touches_only_its_block() {
+    let clean = wave(5000);
+    for (at, bad) in [
+        (0, f32::NAN),
+        (1023, f32::INFINITY),
+        (1024, -f32::NAN),
+        (4095, f32::NAN),
+        (4999, f32::NAN),
+    ] {
+        let mut values = clean.clone();
+        values[at] = bad;
+        let quantize = |scheme, values| {
+            Quantizer::new(scheme).largest_magnitude(1013.0).quantize_values(values, [5000])
+        };
+        let (mut data, mut scales) = quantize(Scheme::MXFP8_E4M3, &clean).unwrap().into_buffers();
+        data.chunks_mut(32).nth(at / 32).unwrap().fill(0);
+        scales[at / 32] = 255;
+        assert!(
+            quantize(Scheme::MXFP8_E4M3, &values).unwrap().into_buffers() == (data, scales),
+            "{at}"
+        );
+        let refused = quantize(Scheme::NVFP4, &values);
+        assert!(matches!(refused, Err(QuantError::NonFinite { index, .. }) if index == at), "{at}");
+    }
+}
+
+#[test]
+fn a_streamed_output_gets_the_same_values() {
+    let (values, dims) = (wave(600_000), [625, 960]);
+    for scheme in Scheme::ALL {
+        let quantized = Quantizer::new(scheme).quantize_values(&values, dims).unwrap();
+        let mut found = vec![0.0_f32; values.len()];
+        let out = FloatsMut::from(&mut found).streamed(true);
+        on_threads(2, || quantized.dequantize_into(out)).unwrap();
+        assert!(found == quantized.to_vec::<f32>().unwrap(), "{scheme}");
+    }
+}
+
+#[test]
 fn a_threaded_cast_equals_one_call_and_reports_the_first_nan() {
     let (mut values, rounding) = (wave(700_001), Rounding::Stochastic { seed: 5 });
     let expected =

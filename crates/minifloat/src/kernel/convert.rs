@@ -54,8 +54,8 @@ pub(crate) fn to_f32(values: Floats<'_>, exponent: i32, out: &mut [u8]) {
         }),
         _ => in_batches(values.len(), (bytes, 16), (out, 32), |bytes, out, _| {
             dispatch!(level(), simd => match source {
-                FloatType::F16 => widen::<_, true>(simd, bytes, out),
-                _ => widen::<_, false>(simd, bytes, out),
+                FloatType::F16 => widen(simd, FloatType::F16, bytes, out),
+                _ => widen(simd, FloatType::Bf16, bytes, out),
             })
         }),
     }
@@ -110,12 +110,26 @@ fn map<const FROM: usize, const TO: usize>(
 }
 
 #[inline(always)]
-fn widen<S: Simd, const F16: bool>(simd: S, bytes: &[u8], out: &mut [u8]) {
+fn widen<S: Simd>(simd: S, source: FloatType, bytes: &[u8], out: &mut [u8]) {
     let width = S::u8s::LEN;
-    for (bytes, out) in bytes.chunks_exact(width).zip(out.chunks_exact_mut(2 * width)) {
-        let halves = load(simd, bytes).bitcast();
-        store::<S, _, 2>(if F16 { from_f16(simd, halves) } else { from_bf16::<S>(halves) }, out);
+    for (bytes, out) in bytes.chunks_exact(2 * width).zip(out.chunks_exact_mut(4 * width)) {
+        store::<S, _, 4>(load_widened(simd, source, bytes), out);
     }
+}
+
+/// The first group of `bytes` as f32. The source must not be f64.
+#[inline(always)]
+pub(super) fn load_widened<S: Simd>(simd: S, source: FloatType, bytes: &[u8]) -> [S::u32s; 4] {
+    if source == FloatType::F32 {
+        return load_group(simd, bytes);
+    }
+    let (first, second) =
+        (load(simd, bytes).bitcast(), load(simd, &bytes[S::u8s::LEN..]).bitcast());
+    let ([a, b], [c, d]) = match source {
+        FloatType::F16 => (from_f16(simd, first), from_f16(simd, second)),
+        _ => (from_bf16::<S>(first), from_bf16::<S>(second)),
+    };
+    [a, b, c, d]
 }
 
 #[inline(always)]

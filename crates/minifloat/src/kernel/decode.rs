@@ -55,7 +55,7 @@ impl DecodeKernel<'_> {
                 _ => scales,
             };
             let shape = Shape { streamed: streamed && last.is_none(), ..self.shape };
- valid &= Self { shape, ..*self }.select_loop(codes, scales, target, out);
+            valid &= Self { shape, ..*self }.select_loop(codes, scales, target, out);
         });
         valid
     }
@@ -125,7 +125,9 @@ impl Shape {
         for index in 0..out.room() / (width * target.size()) {
             let start = index * width;
             if self.streamed {
-                prefetch(codes.as_ptr().wrapping_add(start / 8 * self.stored_bits as usize + AHEAD));
+                prefetch(
+                    codes.as_ptr().wrapping_add(start / 8 * self.stored_bits as usize + AHEAD),
+                );
             }
             let codes = load_codes(simd, codes, self.stored_bits, start);
             seen |= codes;

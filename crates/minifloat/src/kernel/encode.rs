@@ -11,16 +11,17 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::batch::{BATCH, in_batches, padded};
+use super::convert::load_widened;
 use super::lanes::{
-    EXPONENT, MAGNITUDE, Upcoming, four, limit_magnitude, load_group, look_up_in_row,
-    may_be_non_finite, bytes_at, sign_bytes,
+    EXPONENT, MAGNITUDE, Upcoming, bytes_at, four, limit_magnitude, load_group, look_up_in_row,
+    may_be_non_finite, sign_bytes,
 };
 use super::pack::store_codes;
 use super::position::{Grid, power_of_two_position, tapered_position, tapered_ranks_away};
 use super::{Scales, level};
 use crate::format::{Family, TAPERED_CODES};
 use crate::rounding::FRACTION_BITS;
-use crate::{FloatFormat, Floats, Overflow, Rounding};
+use crate::{FloatFormat, FloatType, Floats, Overflow, Rounding};
 
 /// What turns HiFloat8's ranks into codes by XOR, which is the same for each run of eight.
 const TAPERED_FLIPS: [u8; 16] = {
@@ -61,7 +62,7 @@ enum Method {
 /// What one run of the kernel reads.
 #[derive(Clone, Copy, Debug)]
 pub struct EncodeInput<'a> {
-    /// The bytes of f32s.
+    /// The bytes of f32s, or of the type that the kernel is reading.
     pub values: &'a [u8],
     /// What is done to them first.
     pub scaling: Scaling<'a>,
@@ -85,6 +86,7 @@ impl<'a> EncodeInput<'a> {
 /// A format, a rounding mode and an overflow rule, worked out for the vector loop.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EncodeKernel {
+    source: FloatType,
     family: Family,
     method: Method,
     overflow: Overflow,
@@ -138,6 +140,7 @@ impl EncodeKernel {
         };
         let sticky = (directed && format.has_sign()) as u32;
         Self {
+            source: FloatType::F32,
             family: format.family,
             method,
             overflow,
@@ -154,30 +157,47 @@ impl EncodeKernel {
         }
     }
 
+    /// The same kernel for `source` in place of f32, if that has a loop with this scaling.
+    #[inline]
+    pub(crate) fn reading(self, source: FloatType, scaling: Scaling<'_>) -> Option<Self> {
+        let widens = matches!(
+            (self.family, self.method, scaling),
+            (Family::Binary, Method::Processor, Scaling::None)
+        );
+        (source == FloatType::F32 || (source.size() == 2 && widens))
+            .then_some(Self { source, ..self })
+    }
+
     /// Encodes the input and tells whether any value was NaN.
     pub fn run(&self, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let mut any_nan = false;
-        let (count, out) = (input.values.len() / 4, (out, self.stored_bits));
-        in_batches(count, (input.values, 32), out, |values, out, last| {
-            let (mut input, mut ones) = (EncodeInput { values, ..input }, None);
-            let random: [u32; BATCH];
-            if let Some(start) = last {
-                if let Scaling::Multiply(scales) | Scaling::Divide(scales) = &mut input.scaling {
-                    *scales = scales.last_batch(start, &mut ones);
+        let (size, out) = (self.source.size(), (out, self.stored_bits));
+        in_batches(
+            input.values.len() / size,
+            (input.values, 8 * size as u32),
+            out,
+            |values, out, last| {
+                let (mut input, mut ones) = (EncodeInput { values, ..input }, None);
+                let random: [u32; BATCH];
+                if let Some(start) = last {
+                    if let Scaling::Multiply(scales) | Scaling::Divide(scales) = &mut input.scaling
+                    {
+                        *scales = scales.last_batch(start, &mut ones);
+                    }
+                    if self.method == Method::Random {
+                        random = padded(&input.random[start..]);
+                        input.random = &random;
+                    }
                 }
-                if self.method == Method::Random {
-                    random = padded(&input.random[start..]);
-                    input.random = &random;
-                }
-            }
-            any_nan |= self.select_loop(&input, out);
-        });
+                any_nan |= self.select_loop(&input, out);
+            },
+        );
         any_nan
     }
 
     /// Each row is a function of its own, in which the fields that the row names are constants.
     fn select_loop(&self, input: &EncodeInput<'_>, out: &mut [u8]) -> bool {
-        use {Family::*, Method::*, Scales::*, Scaling::*};
+        use {Family::*, FloatType::*, Method::*, Scales::*, Scaling::*};
         macro_rules! loops {
             ($({$($field:ident: $value:tt),*} $(, $scaling:ident $(($kind:ident($scales:ident)), finite: $finite:tt)?)?;)*) => {
                 match (self, input) {$(
@@ -186,12 +206,16 @@ impl EncodeKernel {
                         &EncodeInput { $(scaling: $scaling $(($kind($scales)), finite: $finite)?,)? .. },
                     ) => dispatch!(level(), simd => {
                         let input = EncodeInput { $(scaling: $scaling $(($kind($scales)), finite: $finite)?,)? ..*input };
-                        Self { $($field: $value,)* ..*self }.encode(simd, input, out)
+                        Self { $($field: $value,)* ..Self { source: F32, ..*self } }.encode(simd, input, out)
                     }),
                 )*}
             };
         }
         loops! {
+            {source: Bf16, family: Binary, method: Processor, stored_bits: 8}, None;
+            {source: Bf16, family: Binary, method: Processor}, None;
+            {source: F16, family: Binary, method: Processor, stored_bits: 8}, None;
+            {source: F16, family: Binary, method: Processor}, None;
             {family: Binary, method: Processor, stored_bits: 8}, None;
             {family: Binary, method: Processor, stored_bits: 6, sign_bit: 32, negative_zero: true}, None;
             {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, None;
@@ -219,7 +243,15 @@ impl EncodeKernel {
     #[inline(always)]
     pub fn usual<const BITS: u32>(self) -> Option<Self> {
         let (family, method, sign_bit) = (Family::Binary, Method::Processor, 1 << (BITS - 1));
-        let usual = Self { family, method, stored_bits: BITS, sign_bit, negative_zero: true, ..self };
+        let usual = Self {
+            source: FloatType::F32,
+            family,
+            method,
+            stored_bits: BITS,
+            sign_bit,
+            negative_zero: true,
+            ..self
+        };
         (usual == self).then_some(usual)
     }
 
@@ -228,10 +260,10 @@ impl EncodeKernel {
     pub fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let width = S::u8s::LEN;
         let (ceiling, mut any_nan) = (self.ceilings[0].max(self.ceilings[1]), false);
-        for (index, values) in input.values.chunks_exact(4 * width).enumerate() {
+        for (index, values) in input.values.chunks_exact(self.source.size() * width).enumerate() {
             let start = index * width;
             input.upcoming.prefetch::<S>(start);
-            let values = load_group(simd, values);
+            let values = load_widened(simd, self.source, values);
             // Scaling first leaves one step that both drops the sign and limits.
             let scaled = scale(simd, values, input.scaling, start);
             let scaled = four!(k => limit_magnitude(simd, scaled[k], ceiling));
@@ -255,7 +287,10 @@ impl EncodeKernel {
             if self.family == Family::PowerOfTwo {
                 ranks = four!(k => self.non_positive_rank(simd, values[k], ranks[k]));
             }
-            let ranks = match self.rank_shift() { 8 => bytes_at::<S, 1>(simd, ranks), _ => bytes_at::<S, 3>(simd, ranks) };
+            let ranks = match self.rank_shift() {
+                8 => bytes_at::<S, 1>(simd, ranks),
+                _ => bytes_at::<S, 3>(simd, ranks),
+            };
             let codes = self.codes(simd, ranks, sign_bytes(simd, values));
             store_codes(simd, codes, self.stored_bits, start, out);
         }

@@ -1,7 +1,7 @@
 //! The vector kernels, shared with the other tensorbits crates. Not a stable interface.
 //!
 //! Each kernel is written once over [`fearless_simd::Simd`] and takes a format's constants at run
-//! time. The encoder reads f32; other sources pass through a tile that stays in the L1 cache.
+//! time. The encoder works on f32; most other sources pass through a tile in the L1 cache.
 
 mod batch;
 #[cfg(feature = "std")]

@@ -22,7 +22,9 @@ pub(super) struct Sink<'a> {
 impl<'a> Sink<'a> {
     #[inline]
     pub(super) fn suits_streaming(out: &[u8]) -> bool {
-        cfg!(target_arch = "x86_64") && out.len() >= SHORTEST_STREAM && out.as_ptr().addr().is_multiple_of(16)
+        cfg!(target_arch = "x86_64")
+            && out.len() >= SHORTEST_STREAM
+            && out.as_ptr().addr().is_multiple_of(16)
     }
 
     /// `streamed` is only for bytes that [suit it](Self::suits_streaming).
@@ -38,7 +40,10 @@ impl<'a> Sink<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn push<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(&mut self, vectors: [V; N]) {
+    pub(super) fn push<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(
+        &mut self,
+        vectors: [V; N],
+    ) {
         let (out, rest) = core::mem::take(&mut self.rest).split_at_mut(N * S::u8s::LEN);
         self.rest = rest;
         #[cfg(target_arch = "x86_64")]
@@ -46,7 +51,8 @@ impl<'a> Sink<'a> {
             // Pieces of 16 bytes keep up with memory, and suit the alignment that allocators give.
             let mut places = bytemuck::cast_slice_mut::<_, __m128i>(out).iter_mut();
             for vector in vectors {
-                for (piece, place) in vector.to_bytes().as_slice().chunks_exact(16).zip(&mut places) {
+                for (piece, place) in vector.to_bytes().as_slice().chunks_exact(16).zip(&mut places)
+                {
                     // SAFETY: `place` is a reference, so it is valid and aligned. The sink has
                     // passed it, and borrows it until its drop has fenced the store.
                     unsafe { _mm_stream_si128(place, bytemuck::pod_read_unaligned(piece)) };

@@ -78,7 +78,11 @@ fn of_runs(values: &[u8], run: usize, out: &mut [u32]) -> u32 {
 /// pairs of vectors are merged, neighbour against neighbour, until each run is down to one lane.
 /// Some lane of the result holds the largest.
 #[inline(always)]
-pub(super) fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) -> S::u32s {
+pub(super) fn of_runs_with<S: Simd, const RUN: usize>(
+    simd: S,
+    values: &[u8],
+    out: &mut [u32],
+) -> S::u32s {
     let lanes = S::u32s::LEN;
     let mut largest = S::u32s::splat(simd, 0);
     let whole = out.len() / lanes * lanes;

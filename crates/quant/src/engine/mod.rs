@@ -3,7 +3,8 @@
 //! Work is cut three times. A *job* is what a thread takes. A *cell* is a set of whole blocks whose
 //! scales are worked out together. A *panel* is as much of a cell as fits the L1 cache, as f32 with
 //! each row padded to whole vectors, which is what the element kernels see. Small blocks make cells
-//! of one panel, so their values come from memory once.
+//! of one panel, so their values come from memory once. The usual cases skip cells and panels for
+//! most of a job: see [`strips`].
 
 mod contest;
 mod dequantize;

@@ -164,7 +164,13 @@ impl Worker<'_> {
     }
 
     /// Does as many of a job's first values as suit [`Strips`], and returns their number.
-    fn strips(&self, job: &Region, data: &mut [u8], stored: &mut [u8], scratch: &mut Scratch) -> usize {
+    fn strips(
+        &self,
+        job: &Region,
+        data: &mut [u8],
+        stored: &mut [u8],
+        scratch: &mut Scratch,
+    ) -> usize {
         let Quantize { geometry, scaler, rule, measure, .. } = self.task;
         let suits = job.rows.len() == 1
             && job.columns.len() >= STRIP
@@ -176,9 +182,10 @@ impl Worker<'_> {
             return 0;
         }
         let values = self.values.slice(self.partition.values(&job.rows, &job.columns));
-        let (rule, staging) = (PowerRule::new(rule, scaler.element), scratch.staging[0].get(2 * STRIP));
+        let (rule, staging) =
+            (PowerRule::new(rule, scaler.element), scratch.staging[0].get(2 * STRIP));
         let strips = Strips { encoder: self.encoder, scaler, rule, values, data, stored, staging };
- strips.run(geometry.block_columns, geometry.bits)
+        strips.run(geometry.block_columns, geometry.bits)
     }
 
     fn cell(

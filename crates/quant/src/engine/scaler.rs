@@ -17,7 +17,8 @@ use crate::{ScaleRule, ScaleType, Scheme, TensorScale};
 
 const FRACTION: u32 = (1 << 23) - 1;
 const WHOLE: &str = "the geometry counts whole scales";
-const E4M3: EncodeKernel = EncodeKernel::new(FloatFormat::E4M3FN, Rounding::NearestEven, Overflow::Saturate, 8);
+const E4M3: EncodeKernel =
+    EncodeKernel::new(FloatFormat::E4M3FN, Rounding::NearestEven, Overflow::Saturate, 8);
 
 /// A scheme's scales, under its tensor scale.
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +90,13 @@ impl Scaler {
     /// [`choose`](Self::choose) and [`multipliers`](Self::multipliers) in one, for whole batches of
     /// E4M3 scales and finite maxima.
     #[inline(always)]
-    pub(super) fn choose_e4m3<S: Simd>(&self, simd: S, maxima: &[u32], stored: &mut [u8], multipliers: &mut [f32]) {
+    pub(super) fn choose_e4m3<S: Simd>(
+        &self,
+        simd: S,
+        maxima: &[u32],
+        stored: &mut [u8],
+        multipliers: &mut [f32],
+    ) {
         self.ideal_e4m3(maxima, multipliers);
         let input = EncodeInput::plain(cast_slice(multipliers), (&*multipliers).into());
         E4M3.encode(simd, EncodeInput { finite: true, ..input }, stored);
@@ -115,8 +122,16 @@ impl Scaler {
     #[inline(always)]
     fn apply_tensor_scale(&self, scales: &mut [f32]) {
         match self.tensor_scale {
-            TensorScale::Multiplier(by) => for scale in scales { *scale *= by },
-            TensorScale::Divisor(by) => for scale in scales { *scale /= by },
+            TensorScale::Multiplier(by) => {
+                for scale in scales {
+                    *scale *= by
+                }
+            }
+            TensorScale::Divisor(by) => {
+                for scale in scales {
+                    *scale /= by
+                }
+            }
         }
     }
 }
@@ -145,7 +160,13 @@ impl PowerRule {
         // The top subnormals are spaced as the binade of 2^−127 would be at half the rate.
         let bits = maximum.min((maximum << 1).saturating_sub(1 << 23));
         let code = (((bits + self.addend) >> 23) as i32 - self.largest_exponent).clamp(0, 254);
-        if maximum >= EXPONENT { 255 } else if maximum == 0 { 0 } else { code as u32 }
+        if maximum >= EXPONENT {
+            255
+        } else if maximum == 0 {
+            0
+        } else {
+            code as u32
+        }
     }
 }
 

@@ -82,7 +82,11 @@ impl Strips<'_> {
                 let factors = Scales::new(&factors[strip % 2], BLOCK);
                 let input = EncodeInput {
                     values: &values[..4 * STRIP],
-                    scaling: if is_mx { Scaling::Multiply(factors) } else { Scaling::Divide(factors) },
+                    scaling: if is_mx {
+                        Scaling::Multiply(factors)
+                    } else {
+                        Scaling::Divide(factors)
+                    },
                     random: &[],
                     finite: true,
                     upcoming: Upcoming::after(self.values, (next + 2) * STRIP),
