@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tensorbits_quant::{Block, ScaleType, Scheme};
 
 use super::Convention;
-use super::declared::{Declared, Unsupported, field, fp8_tiles, is_set, with_block};
+use super::declared::{Declared, Unsupported, field, fp8_tiles, is_set, list, members, with_block};
 use super::modules::Modules;
 use super::storage::{element_bits, is_packed};
 use crate::error::{Error, Result};
@@ -37,19 +37,18 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     }
     let mut groups = Vec::new();
     let mut weights_only = !is_set(&stated["kv_cache_scheme"]);
-    for group in stated["config_groups"].as_object().into_iter().flat_map(|map| map.values()) {
+    for (_, group) in members(stated, "config_groups") {
         if !group.is_object() {
             return Err("a compressed-tensors group that gives no `weights`".into());
         }
         weights_only &=
             !is_set(&group["input_activations"]) && !is_set(&group["output_activations"]);
         if is_set(&group["weights"]) {
-            let targets: Vec<String> = field(group, "targets")?.unwrap_or_default();
-            groups.push((Modules::from_expressions(targets), scheme(&group["weights"])?));
+            let targets = Modules::from_expressions(list(group, "targets")?);
+            groups.push((targets, scheme(&group["weights"])?));
         }
     }
-    let ignored: Vec<String> = field(stated, "ignore")?.unwrap_or_default();
-    let ignored = Modules::from_expressions(ignored);
+    let ignored = Modules::from_expressions(list(stated, "ignore")?);
     Ok(Declared { convention: Convention::CompressedTensors, groups, ignored, weights_only })
 }
 

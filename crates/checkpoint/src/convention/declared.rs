@@ -36,9 +36,8 @@ impl Declared {
         let nested = config.get::<JsonObject>(TEXT_CONFIG);
         let mut places = [config].into_iter().chain(&nested);
         // People switch quantisation off by emptying the entry.
-        let says_something = |stated: &Value| !stated.as_object().is_some_and(|o| o.is_empty());
-        let stated = places
-            .find_map(|place| KEYS.iter().filter_map(|key| place.get(key)).find(says_something));
+        let stated =
+            places.find_map(|place| KEYS.iter().filter_map(|key| place.get(key)).find(is_set));
         let side_file = model.path.join(modelopt::CONFIG);
         let (file, declared) = match stated {
             Some(stated) if stated["quant_method"].is_string() || !side_file.exists() => {
@@ -57,20 +56,19 @@ impl Declared {
     }
 
     fn from_config(stated: &Value) -> Result<Self, Unsupported> {
-        let declared = match stated["quant_method"].as_str() {
-            Some(compressed_tensors::METHOD) => compressed_tensors::read(stated)?,
-            Some("modelopt" | "modelopt_fp4" | "modelopt_mixed") => modelopt::read(stated)?,
-            Some("quark") => quark::read(stated)?,
-            Some("fp8") => deepseek::read(stated)?,
-            Some("mxfp4") => Self::uniform(Convention::GptOss, Scheme::MXFP4, stated)?,
+        match stated["quant_method"].as_str() {
+            Some(compressed_tensors::METHOD) => compressed_tensors::read(stated),
+            Some("modelopt" | "modelopt_fp4" | "modelopt_mixed") => modelopt::read(stated),
+            Some("quark") => quark::read(stated),
+            Some("fp8") => deepseek::read(stated),
+            Some("mxfp4") => Self::uniform(Convention::GptOss, Scheme::MXFP4, stated),
             Some(method @ ("gptq" | "awq")) => {
-                return Err(format!("{} (quant_method `{method}`)", method.to_uppercase()));
+                Err(format!("{} (quant_method `{method}`)", method.to_uppercase()))
             }
-            Some(method) => return Err(format!("quant_method `{method}`")),
-            None if stated["quant_algo"].is_string() => modelopt::read(stated)?,
-            None => return Err("a quantisation with no quant_method".into()),
-        };
-        Ok(declared)
+            Some(method) => Err(format!("quant_method `{method}`")),
+            None if stated["quant_algo"].is_string() => modelopt::read(stated),
+            None => Err("a quantisation with no quant_method".into()),
+        }
     }
 
     /// One scheme for every quantised weight, with transformers' own list of exceptions.
@@ -79,14 +77,9 @@ impl Declared {
         scheme: Scheme,
         stated: &Value,
     ) -> Result<Self, Unsupported> {
-        let ignored: Vec<String> = field(stated, "modules_to_not_convert")?.unwrap_or_default();
+        let ignored = Modules::from_wildcards(list(stated, "modules_to_not_convert")?);
         let groups = vec![(Modules::default(), scheme)];
-        Ok(Self {
-            convention,
-            groups,
-            ignored: Modules::from_wildcards(ignored),
-            weights_only: false,
-        })
+        Ok(Self { convention, groups, ignored, weights_only: false })
     }
 
     /// The schemes that `module` may be in.
@@ -111,6 +104,19 @@ impl Declared {
 /// The value under `key`, or `None` if it is absent or null.
 pub(super) fn field<T: DeserializeOwned>(of: &Value, key: &str) -> Result<Option<T>, Unsupported> {
     Option::deserialize(&of[key]).map_err(|error| format!("a malformed `{key}` ({error})"))
+}
+
+/// The names under `key`, if any.
+pub(super) fn list(of: &Value, key: &str) -> Result<Vec<String>, Unsupported> {
+    Ok(field(of, key)?.unwrap_or_default())
+}
+
+/// The members of the object under `key`, if any.
+pub(super) fn members<'a>(
+    of: &'a Value,
+    key: &str,
+) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    of[key].as_object().into_iter().flatten()
 }
 
 /// `scheme` with blocks of a size that a config gives.

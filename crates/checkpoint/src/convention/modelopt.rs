@@ -4,7 +4,7 @@ use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
 use super::Convention;
-use super::declared::{Declared, Unsupported, field, with_block};
+use super::declared::{Declared, Unsupported, field, members, with_block};
 use super::modules::Modules;
 
 /// The file that older exports have in place of a `quantization_config`, and newer ones beside it.
@@ -15,8 +15,7 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     let mut schemes = Vec::new();
     if stated["quant_algo"] == "MIXED_PRECISION" {
         // The types of a layer's tensors tell these schemes apart, so its name is not needed.
-        for layer in stated["quantized_layers"].as_object().into_iter().flat_map(|map| map.values())
-        {
+        for (_, layer) in members(stated, "quantized_layers") {
             schemes.extend(scheme(layer)?.filter(|scheme| !schemes.contains(scheme)));
         }
     } else {

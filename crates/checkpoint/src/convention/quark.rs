@@ -4,7 +4,7 @@ use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
 use super::Convention;
-use super::declared::{Declared, Unsupported, field, fp8_tiles, with_block};
+use super::declared::{Declared, Unsupported, field, fp8_tiles, list, members, with_block};
 use super::modules::Modules;
 
 pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
@@ -15,28 +15,27 @@ pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     }
     // Such weights are right only for activations that the loader rotates too.
     let rotates = |algorithm: &Value| {
-        let settings = algorithm.as_object().into_iter().flatten();
-        settings
+        algorithm
+            .as_object()
             .into_iter()
+            .flatten()
             .any(|(key, on)| (key.starts_with("online_") || key == "r4") && on == true)
     };
     if stated["algo_config"].as_array().is_some_and(|list| list.iter().any(rotates)) {
         return Err("Quark's online rotation".into());
     }
 
-    let layers = |key| stated[key].as_object().into_iter().flatten();
-    let by_name = layers("layer_quant_config")
+    let by_name = members(stated, "layer_quant_config")
         .map(|(pattern, layer)| (Modules::from_wildcards([pattern.clone()]), layer));
-    let by_class = layers("layer_type_quant_config").map(|(_, layer)| layer);
+    let by_class = members(stated, "layer_type_quant_config").map(|(_, layer)| layer);
     let by_class = by_class.chain([&stated["global_quant_config"]]).map(|l| (Modules::linear(), l));
     let groups = by_name.chain(by_class).filter(|(_, layer)| !layer["weight"].is_null());
-    let ignored: Vec<String> = field(stated, "exclude")?.unwrap_or_default();
     Ok(Declared {
         convention: Convention::Quark,
         groups: groups
             .map(|(modules, layer)| Ok((modules, scheme(&layer["weight"])?)))
             .collect::<Result<_, Unsupported>>()?,
-        ignored: Modules::from_wildcards(ignored),
+        ignored: Modules::from_wildcards(list(stated, "exclude")?),
         weights_only: false,
     })
 }
