@@ -24,8 +24,8 @@ const QUANTIZATION_FILES: [&str; 2] = [modelopt::CONFIG, "recipe.yaml"];
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DequantizeOptions {
-    /// The type to decode to. The default is the config's, and bf16 if it gives none. Another type
-    /// than the config's also applies to the plain tensors that are in the config's type.
+    /// The type to decode to. The default is the config's, and bf16 if it gives none. In a folder,
+    /// a type given here also applies to the plain tensors that are in the model's type.
     pub dtype: Option<FloatType>,
     /// Replaces a model that is already at the destination.
     pub force: bool,
@@ -87,10 +87,15 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     let stated = model.stated_type();
     let float_type = options.dtype.or(stated).unwrap_or(FloatType::Bf16);
     let dtype = wide_dtype(float_type);
+    // Where a config gives no type, a loader would guess it, and might round the plain tensors.
+    let floats = plain.iter().filter_map(|tensor| Some((tensor.len(), wide_type(tensor.dtype)?)));
+    let largest = floats.max_by_key(|&(len, _)| len).filter(|_| model.config.is_some());
+    let source_type = stated.or(largest.map(|(_, float_type)| float_type));
+    let output_type = options.dtype.or(source_type).unwrap_or(float_type);
     // Tensors in some other type, such as a router's f32 bias, are so on purpose.
     let convert_to = |dtype| {
-        (stated.is_some_and(|stated| stated != float_type && wide_type(dtype) == Some(stated)))
-            .then_some(float_type)
+        source_type.filter(|&from| from != output_type && wide_type(dtype) == Some(from))?;
+        Some(output_type)
     };
 
     let mut other_files = OtherFiles::of(model)?;
@@ -120,7 +125,7 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
         transfer.converted(convert_to(tensor.dtype)).pieces()
     });
     stream.run(transfers, Transfer::run, |_, _, ()| ())?;
-    let config = model.config.clone().map(|config| plain_config(config, float_type.name()));
+    let config = model.config.clone().map(|config| plain_config(config, output_type.name()));
     output.commit(config, &other_files.copied, &stream)?;
 
     let dequantized = encoded.iter().map(|tensor| DequantizedTensor {
@@ -148,6 +153,9 @@ fn plain_config(mut config: JsonObject, dtype: &str) -> JsonObject {
         }
     };
     Declared::remove_from(&mut config);
+    if !DTYPE_KEYS.iter().any(|key| config.contains(key)) {
+        config.set(DTYPE_KEYS[0], &dtype);
+    }
     restate(&mut config);
     for part in [TEXT_CONFIG, "vision_config", "audio_config"] {
         config.edit(part, restate);

@@ -149,6 +149,7 @@ fn a_failure_is_one_line_and_status_1() {
         ("quantize missing out --to mxfp4", "cannot read missing"),
         ("quantize nan out --to mxfp4", "`w` holds NaN at [0, 1]; if it is meant to, --skip"),
         ("quantize nan out/ --to mxfp4", "this names a folder"),
+        ("quantize SAMPLE out.safetensors --to mxfp4", "this names a file"),
         ("inspect config.json", "but JSON; for a model, name its folder"),
         ("quantize SAMPLE nan --to mxfp4", "--force"),
         ("quantize SAMPLE out --to mxfp6_e3m2", "mxfp6_e2m3"),

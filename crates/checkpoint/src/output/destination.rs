@@ -37,6 +37,9 @@ impl Destination {
         if names_folder && model.config.is_none() {
             return Err(destination.refusal("the output is a file, and this names a folder"));
         }
+        if model.config.is_some() && shown.extension().is_some_and(|e| e == "safetensors") {
+            return Err(destination.refusal("the output is a folder, and this names a file"));
+        }
         let source = fs::canonicalize(&model.path).cannot("read", &model.path)?;
         let shards = model.shards.iter().map(|shard| shard.file.path.clone());
         let others = other.copied.iter().chain(&other.left_out).map(|file| source.join(file));

@@ -25,8 +25,9 @@ pub(crate) struct Family {
     /// Entries of `ignore` for linear layers that files lack, or hold under another name.
     #[serde(default)]
     pub(crate) ignore: Vec<String>,
-    /// Whether transformers needs the weights before the first call of the whole model, which is
-    /// when it would decode them: its classes read a `weight`, or `generate` calls the encoder.
+    /// Whether transformers cannot wait for the first call of the whole model to decode the
+    /// weights: its classes read a `weight` sooner, `generate` calls the encoder, or layers are
+    /// renamed beyond what `ignore` can follow.
     #[serde(default)]
     pub(crate) decode_on_load: bool,
 }

@@ -358,3 +358,23 @@ fn names_that_only_look_quantised_are_plain() {
         }
     }
 }
+
+#[test]
+fn a_decoded_folder_states_a_type_that_loses_nothing_of_the_kept_tensors() {
+    let (bench, norm) = (Bench::new(), Tensor::f32(&[32], &[0.1]));
+    let weight = "model.layers.0.mlp.down_proj.weight";
+    let source = tensors([(weight, Tensor::f32(&[32, 32], &[1.0])), ("norm", norm.clone())]);
+    for (stated, asked, dtypes, restated) in [
+        (json!("float32"), None, [Dtype::F32, Dtype::F32], "float32"),
+        (Value::Null, None, [Dtype::BF16, Dtype::F32], "float32"),
+        (Value::Null, Some(FloatType::F16), [Dtype::F16, Dtype::F16], "float16"),
+    ] {
+        let model = bench.folder(&json!({"model_type": "llama", "dtype": stated}), &source);
+        let (output, _) = bench.quantize(&model, Scheme::MXFP4).unwrap();
+        let plain = bench.decode_to(&output, asked).unwrap();
+        assert_eq!([weight, "norm"].map(|name| read(&plain)[name].dtype), dtypes);
+        assert!(asked.is_some() || read(&plain)["norm"] == norm);
+        let expected = json!({"model_type": "llama", "dtype": restated});
+        assert_eq!(read_json(&plain.join("config.json")), expected);
+    }
+}

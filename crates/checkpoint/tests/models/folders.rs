@@ -82,7 +82,7 @@ fn an_emptied_quantization_config_is_none() {
 fn the_config_is_kept_as_it_was_written() {
     let bench = Bench::new();
     let model = bench.llama();
-    let text = "{\n  \"z\": 1e-05,\n  \"model_type\": \"llama\",\n  \"limit\": [0.0, Infinity],\n  \"big\": 100000000000000000000001,\n  \"note\": \"NaN é\",\n  \"text_config\": {\n    \"a\": [\n      1\n    ]\n  }\n}\n";
+    let text = "{\n  \"z\": 1e-05,\n  \"model_type\": \"llama\",\n  \"dtype\": \"bfloat16\",\n  \"limit\": [0.0, Infinity],\n  \"big\": 100000000000000000000001,\n  \"note\": \"NaN é\",\n  \"text_config\": {\n    \"a\": [\n      1\n    ]\n  }\n}\n";
     fs::write(model.join("config.json"), format!("\u{feff}{text}")).unwrap();
     let (output, _) = bench.quantize(&model, Scheme::MXFP4).unwrap();
     let plain = bench.decode_to(&output, None).unwrap();

@@ -103,8 +103,6 @@ fn transformers_is_told_to_decode_on_load_where_its_first_call_would_fail() {
         let (output, _) = bench.quantize(&bench.folder(&config, &source), Scheme::MXFP4).unwrap();
         assert_eq!(stated(&output)["dequantize"] == true, told, "{config}");
         assert_eq!(read(&output)["norm"], norm);
-        let plain = bench.decode_to(&output, None).unwrap();
-        assert_eq!(read_json(&plain.join("config.json")), config);
     }
 }
 
