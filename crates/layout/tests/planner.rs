@@ -71,6 +71,16 @@ fn random_mapping(dims: &[u64], moves: &[Move], slack: i64) -> Result<Mapping, L
     Mapping::new(random.graph, &axes, random.live[0].0)
 }
 
+/// The axes stored in `order`, slowest first.
+fn permuted(dims: &[u64], order: impl Iterator<Item = usize>) -> Mapping {
+    let mut graph = CoordinateGraph::new();
+    let axes: Vec<_> = dims.iter().map(|&size| graph.add_node(Linear::sized(size))).collect();
+    let buffer = graph.add_node(Linear::sized(dims.iter().product()));
+    let stored: Vec<_> = order.map(|axis| axes[axis]).collect();
+    graph.add_edge(CoordinateEdge::Flatten, &stored, &[buffer]).unwrap();
+    Mapping::new(graph, &axes, buffer).unwrap()
+}
+
 fn moves() -> impl Strategy<Value = Vec<Move>> {
     let number = prop_oneof![1..7_u64, Just(8), Just(16), Just(32)];
     prop::collection::vec((0..8_u8, 0..64_usize, 0..64_usize, number), 0..7)
@@ -113,6 +123,23 @@ proptest! {
             assert_converts(&roomy, &short, 8);
             assert_converts(&short, &roomy, 6);
         }
+    }
+
+    /// Powers of two decide how vectors are transposed, and how many at once.
+    #[test]
+    fn permuted_axes_convert_as_their_indexes_say(
+        axes in prop::collection::vec((0..8_u32, prop::sample::select(&[1_u64, 1, 1, 3, 5][..])), 2..7),
+        order in Just(Vec::from_iter(0..6_usize)).prop_shuffle(),
+        bits in prop::sample::select(&[8, 8, 16, 32][..]),
+    ) {
+        let mut room = 1 << 16;
+        let dims = Vec::from_iter(axes.into_iter().map(|(twos, odd)| {
+            let size = if odd << twos <= room { odd << twos } else { room.min(2) };
+            room /= size;
+            size
+        }));
+        let order = order.into_iter().filter(|&axis| axis < dims.len());
+        assert_converts(&permuted(&dims, 0..dims.len()), &permuted(&dims, order), bits);
     }
 
     #[test]
@@ -167,6 +194,7 @@ fn tensors_beyond_the_cache_convert_as_their_indexes_say() {
     for (source, target, dims) in [
         (Nd, FractalNz, &[1301, 1222][..]),
         (Nchw, Nhwc, &[2, 262, 54, 57]),
+        (Nchw, Nhwc, &[3, 264, 40, 56]),
         (Nchw, Nc1hwc0, &[3, 67, 89, 91]),
     ] {
         let c0 = target.has_c0().then_some(4);

@@ -17,32 +17,30 @@ pub(super) fn at_least(block: &Block, elements: Elements, target: &mut [u8]) {
     {
         (outer, stretch) = (slower, span(&block.axes[slower.len()..], |axis| axis.target));
     }
-    let pattern = pattern(elements);
-    let is_uniform = pattern[..8] == pattern[1..9];
+    let (bytes, period) = period(elements);
+    let is_uniform = bytes[..period].iter().all(|&byte| byte == bytes[0]);
+    let pattern = (!is_uniform).then(|| {
+        let mut cycle = bytes[..period].iter().cycle();
+        [0; PATTERN].map(|_| cycle.next().copied().unwrap_or_default())
+    });
+    let byte = bytes[0];
     let group = elements.group();
     walk(outer, 0, block.target, &mut |_, start| {
         let end = elements.bytes(start + stretch).min(target.len());
         let bytes = &mut target[elements.bytes(start & !(group - 1))..end];
-        if is_uniform {
-            return bytes.fill(pattern[0]);
-        }
+        let Some(pattern) = &pattern else { return bytes.fill(byte) };
         let (whole, rest) = bytes.as_chunks_mut();
-        whole.fill(pattern);
+        whole.fill(*pattern);
         rest.copy_from_slice(&pattern[..rest.len()]);
     });
 }
 
-/// The bytes of consecutive padding elements.
-fn pattern(Elements { bits, fill }: Elements) -> [u8; PATTERN] {
-    let (bytes, period) = if bits < 8 {
+/// The bytes of consecutive padding elements, and after how many they repeat.
+fn period(Elements { bits, fill }: Elements) -> ([u8; 8], usize) {
+    if bits < 8 {
         let group = (0..GROUP).fold(0, |group, at| group | fill << (at * bits));
         (group.to_le_bytes(), GROUP * bits / 8)
     } else {
         (fill.to_le_bytes(), bits / 8)
-    };
-    let mut pattern = [0; PATTERN];
-    if fill != 0 {
-        pattern.iter_mut().zip(bytes[..period].iter().cycle()).for_each(|(to, from)| *to = *from);
     }
-    pattern
 }

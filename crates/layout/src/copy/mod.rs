@@ -1,9 +1,9 @@
 //! Runs the passes of a plan.
 //!
-//! A strided pass is cut into `slab`s of the target, which threads share. Within a slab each
-//! `block` is walked in `tile`s that fit the cache, and a `kernel` moves each tile. Elements under
-//! 8 bits that do not move as whole bytes are `shifted` if their runs are long, and else `packed`:
-//! widened to a byte each on the way.
+//! A strided pass is cut into `slab`s of the target, which threads share. A slab's `schedule` walks
+//! each `block` in `tile`s that fit the cache, and a `kernel` moves each tile. Elements under 8 bits
+//! that do not move as whole bytes are `shifted` if their runs are long, and else `packed`: widened
+//! to a byte each on the way.
 
 mod block;
 mod fill;
@@ -11,14 +11,17 @@ mod gather;
 mod kernel;
 mod packed;
 mod planes;
+mod schedule;
 mod shifted;
 mod slab;
+mod stage;
 mod tile;
 
 use bytemuck::Zeroable;
 
 pub(crate) use self::block::{Axis, Block};
 pub(crate) use self::gather::NO_SOURCE;
+use self::schedule::Kept;
 use crate::LayoutError;
 
 /// Any multiple of this many elements fills whole bytes, at every width.
@@ -55,20 +58,26 @@ pub(crate) enum Pass {
 #[derive(Clone, Debug)]
 pub(crate) struct Strided {
     pub(crate) copies: Vec<Block>,
-    pub(crate) padding: Vec<Block>,
-    pub(crate) source_places: usize,
-    pub(crate) target_places: usize,
+    padding: Vec<Block>,
+    source_places: usize,
+    target_places: usize,
+    kept: Kept,
 }
 
 impl Strided {
+    pub(crate) fn new(copies: Vec<Block>, padding: Vec<Block>, places: [usize; 2]) -> Self {
+        let [source_places, target_places] = places;
+        Self { copies, padding, source_places, target_places, kept: Kept::default() }
+    }
+
     /// The pass that undoes this one, whose source must have had no padding.
     pub(crate) fn inverse(self) -> Self {
-        Self {
-            copies: self.copies.iter().map(Block::inverse).collect(),
-            padding: Vec::new(),
-            source_places: self.target_places,
-            target_places: self.source_places,
-        }
+        let copies = self.copies.iter().map(Block::inverse).collect();
+        Self::new(copies, Vec::new(), [self.target_places, self.source_places])
+    }
+
+    fn largest(&self) -> Option<&Block> {
+        self.copies.iter().max_by_key(|block| block.len())
     }
 }
 
@@ -77,7 +86,7 @@ impl Pass {
     pub(crate) fn fill(target_places: usize) -> Self {
         let all = Block::new(0, 0, [Axis { len: target_places, source: 0, target: 1 }]);
         let padding = Vec::from_iter((target_places > 0).then_some(all));
-        Self::Strided(Strided { copies: Vec::new(), padding, source_places: 0, target_places })
+        Self::Strided(Strided::new(Vec::new(), padding, [0, target_places]))
     }
 
     pub(crate) fn target_places(&self) -> usize {

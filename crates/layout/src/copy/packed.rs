@@ -1,6 +1,5 @@
 //! Moves elements under 8 bits by way of a byte each: unpack, move the bytes, pack.
 
-use std::cell::Cell;
 use std::cmp::Reverse;
 use std::ops::Range;
 
@@ -9,16 +8,12 @@ use tensorbits_minifloat::{pack_into, packed_len, unpack_into};
 
 use super::GROUP;
 use super::block::{Axes, Axis, Block, bytes_between, walk, walk_ahead};
-use super::kernel::{Kernel, LINE, VECTOR, prefetch_all};
+use super::kernel::{Kernel, VECTOR, prefetch_all};
+use super::stage::with_stages;
 use super::tile::Tiling;
 
 /// Unpacking a gap of up to this many elements is cheaper than starting another stretch.
 const MAX_GAP: usize = 128;
-
-thread_local! {
-    /// Kept between calls, since fresh pages would cost more than converting a small tensor.
-    static STAGE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// The stretches of one buffer that hold a tile, and where they lie when staged.
 ///
@@ -50,19 +45,36 @@ pub(super) fn whole(
     });
 }
 
-/// Copies `block` tile by tile.
-pub(super) fn copy(block: &Block, bits: usize, source: &[u8], target: &mut [u8]) {
-    Tiling::new(block, bits).parts(block, &mut |tile, repeats| {
-        let from = Footprint::new(&tile, bits, |axis| axis.source);
-        let to = Footprint::new(&tile, bits, |axis| axis.target);
-        let axes = tile.axes.iter().zip(from.strides.iter().zip(&to.strides));
-        let axes = axes.map(|(axis, (&source, &target))| Axis { len: axis.len, source, target });
-        let kernel = Kernel::new(&Block::new(0, 0, axes));
+/// Copies tiles of one shape.
+pub(super) struct Tiles {
+    start: (usize, usize),
+    repeats: Vec<Axis>,
+    from: Footprint,
+    to: Footprint,
+    kernel: Kernel,
+}
+
+impl Tiles {
+    /// Visits the tiles that together copy `block`.
+    pub(super) fn choose(block: &Block, bits: usize, visit: &mut dyn FnMut(Self)) {
+        Tiling::new(block, bits).parts(block, &mut |tile, repeats| {
+            let from = Footprint::new(&tile, bits, |axis| axis.source);
+            let to = Footprint::new(&tile, bits, |axis| axis.target);
+            let axes = tile.axes.iter().zip(from.strides.iter().zip(&to.strides));
+            let axes =
+                axes.map(|(axis, (&source, &target))| Axis { len: axis.len, source, target });
+            let kernel = Kernel::new(&Block::new(0, 0, axes), &[]);
+            let (start, repeats) = ((tile.source, tile.target), repeats.into());
+            visit(Self { start, repeats, from, to, kernel });
+        });
+    }
+
+    pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
+        let (Self { start, repeats, from, to, kernel }, bits) = (self, self.from.bits);
         with_stages([from.len, to.len, from.len.max(to.len)], |[codes, moved, packed]| {
             // What lies between the stretches is packed too, so it has to be codes.
             moved.fill(0);
-            let tiles =
-                |visit: &mut dyn FnMut(_, _)| walk(repeats, tile.source, tile.target, visit);
+            let tiles = |visit: &mut dyn FnMut(_, _)| walk(repeats, start.0, start.1, visit);
             walk_ahead(1, tiles, |at, next| {
                 from.gather(source, [at.0, next.0], packed);
                 unpack(packed, bits, codes);
@@ -75,7 +87,7 @@ pub(super) fn copy(block: &Block, bits: usize, source: &[u8], target: &mut [u8])
                 to.scatter(packed, target, [at.1, next.1]);
             });
         });
-    });
+    }
 }
 
 impl Footprint {
@@ -132,20 +144,6 @@ impl Footprint {
             kept.into_iter().for_each(|(at, mask, old)| bytes[at] = bytes[at] & !mask | old & mask);
         });
     }
-}
-
-/// Lends buffers of these lengths, each from the start of a cache line.
-pub(super) fn with_stages<const N: usize>(lens: [usize; N], work: impl FnOnce([&mut [u8]; N])) {
-    let (mut stage, needed) = (STAGE.take(), lens.iter().sum::<usize>() + N * LINE);
-    if stage.len() < needed {
-        stage = vec![0; needed];
-    }
-    let mut rest = &mut stage[..];
-    work(lens.map(|len| {
-        let start = rest.as_ptr().addr().wrapping_neg() % LINE;
-        &mut rest.split_off_mut(..start + len).expect("there is room to align each")[start..]
-    }));
-    STAGE.set(stage);
 }
 
 fn unpack(packed: &[u8], bits: usize, codes: &mut [u8]) {

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use super::block::{Axis, Block};
 use super::kernel::{self, LINE};
-use super::packed::with_stages;
+use super::stage::with_stages;
 use crate::threads;
 
 /// A band of this size stays in the second cache.
@@ -37,7 +37,7 @@ pub(super) fn try_copy(block: &Block, threads: usize, source: &[u8], target: &mu
         let axes = [Axis { target: len, ..planes }, Axis { len: len / rows.target, ..rows }];
         let block = Block::new(start, 0, axes.iter().chain(rest).copied());
         with_stages([planes.len * len], |[stage]| {
-            kernel::copy(&block, false, source, stage);
+            kernel::choose(&block, &mut |kernel| kernel.run(source, stage));
             pieces
                 .iter_mut()
                 .zip(stage.chunks(len))

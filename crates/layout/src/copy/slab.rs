@@ -5,18 +5,15 @@
 use std::ops::Range;
 
 use super::block::{Axis, Block};
+use super::schedule::{self, Schedule};
 use super::tile::Tiling;
-use super::{Elements, Strided, fill, kernel, packed, planes, shifted};
+use super::{Elements, Strided, kernel, planes};
 use crate::threads;
 
 /// A slab of this size stays in the cache while its blocks are written, yet repays their setup.
 const SLAB_BYTES: usize = 2 << 20;
 /// More slabs than threads even out their speeds.
 const SLABS_PER_THREAD: usize = 4;
-/// Up to this many places, unpacking a tensor once beats unpacking each block's tiles.
-const SMALL_TENSOR: usize = 512 << 10;
-/// From this size on, a target and its source crowd each other out of the last cache.
-const LARGE_BYTES: usize = 12 << 20;
 
 struct Slabs<'a> {
     pass: &'a Strided,
@@ -29,17 +26,11 @@ struct Slabs<'a> {
 }
 
 pub(super) fn run(pass: &Strided, elements: Elements, source: &[u8], target: &mut [u8]) {
-    let (bits, places) = (elements.bits, [pass.source_places, pass.target_places]);
-    let largest = pass.copies.iter().max_by_key(|block| block.len());
-    if bits < 8
-        && places.iter().all(|&places| places <= SMALL_TENSOR)
-        && largest.is_some_and(|block| block.in_bytes(bits).is_none())
-    {
-        let codes = Elements { bits: 8, ..elements };
-        return packed::whole(bits, places, source, target, |from, to| run(pass, codes, from, to));
-    }
-
     let threads = threads::count_for(source.len() + target.len());
+    if threads == 1 && target.len() <= SLAB_BYTES {
+        return schedule::run_whole(pass, elements, source, target);
+    }
+    let (bits, largest) = (elements.bits, pass.largest());
     let share = if threads > 1 { target.len() / (threads * SLABS_PER_THREAD) } else { usize::MAX };
     let is_single = pass.copies.len() + pass.padding.len() == 1;
     if threads > 1
@@ -59,7 +50,8 @@ pub(super) fn run(pass: &Strided, elements: Elements, source: &[u8], target: &mu
 impl Slabs<'_> {
     fn write(&self, range: Range<usize>, target: &mut [u8]) {
         let Some(cut) = (target.len() > self.slab_bytes).then(|| self.cut(&range)).flatten() else {
-            return self.write_slab(&range, target);
+            let schedule = Schedule::new(self.pass, self.elements.bits, &range);
+            return schedule.run(self.elements, self.source, target);
         };
         let (front, back) = target.split_at_mut(self.elements.bytes(cut - range.start));
         threads::join(
@@ -87,22 +79,6 @@ impl Slabs<'_> {
         inside(boundary_near(middle, block, tiling.lens.iter().copied())).or_else(|| {
             starves.then(|| inside(boundary_near(middle, block, block.axes.iter().map(vector))))?
         })
-    }
-
-    fn write_slab(&self, range: &Range<usize>, target: &mut [u8]) {
-        let (bits, source) = (self.elements.bits, self.source);
-        let is_large = self.elements.bytes(self.pass.target_places) >= LARGE_BYTES;
-        // Padding goes first, since it may spill onto the places of elements.
-        for block in &self.pass.padding {
-            block.clip(range, &mut |block| fill::at_least(&block, self.elements, target));
-        }
-        for block in &self.pass.copies {
-            block.clip(range, &mut |block| match block.in_bytes(bits) {
-                Some(block) => kernel::copy(&block, is_large, source, target),
-                None if shifted::suits(&block, bits) => shifted::copy(&block, bits, source, target),
-                None => packed::copy(&block, bits, source, target),
-            });
-        }
     }
 }
 

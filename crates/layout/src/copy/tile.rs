@@ -70,7 +70,7 @@ impl Tiling {
         tiling
     }
 
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.lens.iter().product()
     }
 

@@ -138,8 +138,7 @@ impl Trace {
             };
             pieces.map(block).collect()
         };
-        let source_places = self.source_places;
-        Strided { copies: blocks(false), padding: blocks(true), source_places, target_places }
+        Strided::new(blocks(false), blocks(true), [self.source_places, target_places])
     }
 
     /// Applies `operation` to the registers from column `first`, or changes nothing and says so.

@@ -44,15 +44,19 @@ pub(crate) fn assert_converts(source: &Mapping, target: &Mapping, bits: u32) {
     // The level is the whole process's. Other tests may change it, and must get the same bytes.
     for (threads, level) in (1..).zip(SimdLevel::available()) {
         level.select();
-        // Every other buffer is unaligned, since aligned ones may take another path.
-        let mut buffer = vec![0xA5; 32 + plan.target_len()];
-        let start = buffer.as_ptr().addr().wrapping_neg() % 16 + (threads + 1) % 2;
-        let found = &mut buffer[start..][..plan.target_len()];
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        pool.install(|| plan.run(&values, found)).unwrap();
-        let difference = found.iter().zip(&expected).position(|(a, b)| a != b);
-        let (from, to) = (source.shape(), target.shape());
-        assert_eq!(found.len(), expected.len());
-        assert_eq!(difference, None, "{from} to {to}, {bits} bits, {threads} threads, {level}");
+        // Where the target starts in a cache line decides how it is written.
+        for skew in [0, 16, 1] {
+            let mut buffer = vec![0xA5; 128 + plan.target_len()];
+            let start = buffer.as_ptr().addr().wrapping_neg() % 64 + skew;
+            let found = &mut buffer[start..][..plan.target_len()];
+            pool.install(|| plan.run(&values, found)).unwrap();
+            let (from, to) = (source.shape(), target.shape());
+            assert!(
+                *found == *expected,
+                "{from} to {to}, {bits} bits, {threads} threads, {level}, skew {skew}: byte {:?}",
+                found.iter().zip(&expected).position(|(a, b)| a != b)
+            );
+        }
     }
 }

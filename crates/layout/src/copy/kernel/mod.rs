@@ -3,6 +3,8 @@
 //! Each kind of kernel moves a *cell*, the innermost part of the tile, at each of a table of
 //! offsets. The loops that the table leaves over are walked outside the vector code.
 
+mod butterfly;
+pub(super) mod large;
 mod prefetch;
 mod runs;
 mod shuffle;
@@ -11,24 +13,26 @@ mod shuffle;
 mod stream;
 mod transpose;
 
-use fearless_simd::Level;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
 use smallvec::SmallVec;
 use tensorbits_minifloat::kernel::level;
 
+use self::butterfly::{Butterfly, Cached, Sink};
 pub(super) use self::prefetch::{prefetch, prefetch_all};
 use self::shuffle::Shuffle;
 use self::transpose::Transpose;
-use super::block::{Axis, Block, walk, walk_ahead};
+use super::block::{Axis, Block};
 use super::tile::Tiling;
 
 /// The bytes in the narrowest vector.
 pub(super) const VECTOR: usize = 16;
 /// The bytes in a cache line.
 pub(super) const LINE: usize = 64;
-/// So few runs are copied before a kernel could be chosen.
-const RUNS_WITHOUT_KERNEL: usize = 32;
-/// With fewer runs than this, preparing a vector kernel takes longer than copying them one by one.
-const FEW_RUNS: usize = 256;
+/// A tile that takes no more cycles than this as runs is not worth choosing a kernel for.
+const FEW_CYCLES: usize = 48;
+/// Nor are further kernels worth trying once it is down to these, and so many for each line.
+const ENOUGH_CYCLES: [usize; 2] = [300, 7];
 /// A call moves about this much, which is also how far ahead memory is fetched.
 const CALL_BYTES: usize = 8 << 10;
 /// A longer table of cells takes more time to make than it saves.
@@ -55,6 +59,7 @@ type Loops = SmallVec<[Steps; 8]>;
 
 enum Cell {
     Run(usize),
+    Butterfly(Butterfly),
     Transpose(Transpose),
     Shuffle(Shuffle),
 }
@@ -72,77 +77,115 @@ pub(super) struct Kernel {
     level: Level,
     cell: Cell,
     cells: Vec<Offsets>,
-    outer: Loops,
+    calls: Vec<Offsets>,
     /// How many calls ahead memory is fetched.
     calls_ahead: usize,
 }
 
-/// Copies a block of bytes. `is_large` says that its tensor does not fit the cache.
-pub(super) fn copy(block: &Block, is_large: bool, source: &[u8], target: &mut [u8]) {
-    let (run, outer) = block.runs();
-    if block.len() / run <= RUNS_WITHOUT_KERNEL || run >= LONG_RUN {
-        return walk(outer, block.source, block.target, &mut |from, to| {
-            target[to..to + run].copy_from_slice(&source[from..from + run]);
-        });
+/// Visits kernels that together copy a block of bytes.
+pub(super) fn choose(block: &Block, visit: &mut dyn FnMut(Kernel)) {
+    if block.runs().0 >= LONG_RUN {
+        return visit(Kernel::new(block, &[]));
     }
-    #[cfg(target_arch = "x86_64")]
-    if is_large && stream::try_copy(block, source, target) {
-        return;
-    }
-    let tiling = if is_large { Tiling::for_memory(block) } else { Tiling::new(block, 8) };
-    tiling.parts(block, &mut |tile, repeats| {
-        Kernel::new(&tile).run_each(repeats, &source[tile.source..], &mut target[tile.target..]);
-    });
+    Tiling::new(block, 8).parts(block, &mut |tile, repeats| visit(Kernel::new(&tile, repeats)));
 }
 
 impl Kernel {
-    /// The kernel for tiles with the axes of `tile`.
-    pub(super) fn new(tile: &Block) -> Self {
-        let (run, outer) = tile.runs();
-        let is_few = tile.len() / run < FEW_RUNS;
-        let (cell, mut loops) = match (!is_few).then(|| Transpose::new(run, outer)).flatten() {
-            Some((transpose, loops)) => (Cell::Transpose(transpose), loops),
-            None if is_few || run >= VECTOR => {
-                (Cell::Run(run), outer.iter().map(|&axis| Steps::each(axis)).collect())
-            }
-            None => {
-                let (shuffle, loops) = Shuffle::new(&tile.axes);
-                (Cell::Shuffle(shuffle), loops)
-            }
-        };
-        let cell_bytes = tile.len() / loops.iter().map(Steps::count).product::<usize>();
-        let cells = table(&mut loops, (CALL_BYTES / cell_bytes.max(1)).min(CELLS_PER_CALL));
-        let calls_ahead = CALL_BYTES / (cells.len() * cell_bytes).max(1);
-        Self { level: level(), cell, cells, outer: loops, calls_ahead }
+    /// The kernel that moves `tile` for each index of `repeats`.
+    pub(super) fn new(tile: &Block, repeats: &[Axis]) -> Self {
+        Self::with_calls_of(CALL_BYTES, tile, repeats)
     }
 
-    /// Moves the tile at the start of both buffers.
+    fn with_calls_of(bytes: usize, tile: &Block, repeats: &[Axis]) -> Self {
+        let level = level();
+        let (cell, mut loops) = Cell::new(level, tile);
+        let cell_bytes = (tile.len() / count(&loops)).max(1);
+        let cells = table(&mut loops, (bytes / cell_bytes).min(CELLS_PER_CALL));
+        let calls_ahead = (CALL_BYTES / (cells.len() * cell_bytes)).clamp(1, 4);
+        let outer: Loops = repeats.iter().copied().map(Steps::each).chain(loops).collect();
+        let calls = offsets_from(Offsets { source: tile.source, target: tile.target }, &outer);
+        Self { level, cell, cells, calls, calls_ahead }
+    }
+
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
-        self.run_each(&[], source, target);
+        self.for_each_call(source, target, |call| self.call(call));
     }
 
-    /// Moves a tile for each index of `repeats`.
-    fn run_each(&self, repeats: &[Axis], source: &[u8], target: &mut [u8]) {
-        let calls = |visit: &mut dyn FnMut(usize, usize)| {
-            walk(repeats, 0, 0, &mut |source, target| {
-                walk_steps(&self.outer, Offsets { source, target }, visit);
-            });
-        };
-        walk_ahead(self.calls_ahead, calls, |(from, to), next| {
-            let ahead =
-                Offsets { source: next.0.wrapping_sub(from), target: next.1.wrapping_sub(to) };
-            self.call(&source[from..], &mut target[to..], ahead);
-        });
-    }
-
-    fn call(&self, source: &[u8], target: &mut [u8], ahead: Offsets) {
-        let call = Call { source, target, cells: &self.cells, ahead };
+    #[inline]
+    fn call(&self, call: &mut Call<'_>) {
         match &self.cell {
             Cell::Run(len) => runs::run(self.level, *len, call),
+            Cell::Butterfly(butterfly) => butterfly.run(self.level, call, Cached),
             Cell::Transpose(transpose) => transpose.run(self.level, call),
             Cell::Shuffle(shuffle) => shuffle.run(self.level, call),
         }
     }
+
+    fn for_each_call(
+        &self,
+        source: &[u8],
+        target: &mut [u8],
+        mut visit: impl FnMut(&mut Call<'_>),
+    ) {
+        for (number, at) in self.calls.iter().enumerate() {
+            let later = self.calls.get(number + self.calls_ahead).unwrap_or(at);
+            let ahead = Offsets {
+                source: later.source.wrapping_sub(at.source),
+                target: later.target.wrapping_sub(at.target),
+            };
+            let (source, target) = (&source[at.source..], &mut target[at.target..]);
+            visit(&mut Call { source, target, cells: &self.cells, ahead });
+        }
+    }
+}
+
+impl Cell {
+    /// The cell that moves `tile` in the least time, and the loops that repeat it.
+    fn new(level: Level, tile: &Block) -> (Self, Loops) {
+        let ((run, outer), axes) = (tile.runs(), &tile.axes[..]);
+        let wide = is_wide(level);
+        let candidates: [&dyn Fn() -> Option<(Self, Loops)>; 4] = [
+            &|| wide.then(|| Butterfly::new(axes))?.map(|(it, loops)| (Self::Butterfly(it), loops)),
+            &|| Transpose::new(run, outer).map(|(it, loops)| (Self::Transpose(it), loops)),
+            &|| wide.then(|| Shuffle::wide(axes))?.map(|(it, loops)| (Self::Shuffle(it), loops)),
+            &|| {
+                (run < VECTOR)
+                    .then(|| Shuffle::narrow(axes))
+                    .map(|(it, loops)| (Self::Shuffle(it), loops))
+            },
+        ];
+        let mut best = (Self::Run(run), outer.iter().map(|&axis| Steps::each(axis)).collect());
+        let enough = ENOUGH_CYCLES[0] + ENOUGH_CYCLES[1] * tile.len() / LINE;
+        let limits = [FEW_CYCLES, if wide { enough } else { FEW_CYCLES }, enough, enough];
+        for (candidate, enough) in candidates.into_iter().zip(limits) {
+            if run >= LINE || cost(&best) <= enough {
+                break;
+            }
+            if let Some(other) = candidate().filter(|other| cost(other) < cost(&best)) {
+                best = other;
+            }
+        }
+        best
+    }
+}
+
+/// About how many cycles it takes to repeat a cell along its loops.
+fn cost((cell, loops): &(Cell, Loops)) -> usize {
+    let cells = count(loops);
+    match cell {
+        Cell::Run(_) => 3 * cells,
+        Cell::Butterfly(butterfly) => butterfly.cost() * cells,
+        Cell::Transpose(transpose) => transpose.cost() * cells,
+        Cell::Shuffle(shuffle) => shuffle.cost(cells),
+    }
+}
+
+/// Whether a vector holds a line, and so any of its bytes can be picked in one step.
+fn is_wide(level: Level) -> bool {
+    fn holds_line<S: Simd>(_: S) -> bool {
+        S::u8s::LEN == LINE
+    }
+    dispatch!(level, simd => holds_line(simd))
 }
 
 impl Steps {
@@ -154,10 +197,10 @@ impl Steps {
         self.axis.len.div_ceil(self.step)
     }
 
-    fn offsets(self, base: Offsets) -> impl Iterator<Item = Offsets> {
+    fn offsets(self) -> impl Iterator<Item = Offsets> {
         starts(self.axis.len, self.step).map(move |index| Offsets {
-            source: base.source + index * self.axis.source,
-            target: base.target + index * self.axis.target,
+            source: index * self.axis.source,
+            target: index * self.axis.target,
         })
     }
 }
@@ -168,26 +211,27 @@ fn starts(len: usize, step: usize) -> impl Iterator<Item = usize> {
     (0..len.div_ceil(step)).map(move |number| (number * step).min(len - step))
 }
 
-fn walk_steps(loops: &[Steps], base: Offsets, visit: &mut dyn FnMut(usize, usize)) {
-    match loops {
-        [] => visit(base.source, base.target),
-        [steps, faster @ ..] => steps.offsets(base).for_each(|at| walk_steps(faster, at, visit)),
-    }
+/// The number of steps in `loops`.
+fn count(loops: &[Steps]) -> usize {
+    loops.iter().map(Steps::count).product()
 }
 
 /// The offsets of every step of `loops`.
 fn offsets(loops: &[Steps]) -> Vec<Offsets> {
-    let mut offsets = Vec::with_capacity(loops.iter().map(Steps::count).product());
-    offsets.push(Offsets::default());
+    offsets_from(Offsets::default(), loops)
+}
+
+fn offsets_from(start: Offsets, loops: &[Steps]) -> Vec<Offsets> {
+    let mut offsets = vec![start; count(loops)];
+    let mut done = 1;
     for steps in loops.iter().rev() {
-        let faster = offsets.len();
-        for at in steps.offsets(Offsets::default()).skip(1) {
-            offsets.extend_from_within(..faster);
-            for offset in offsets.iter_mut().rev().take(faster) {
-                (offset.source, offset.target) =
-                    (offset.source + at.source, offset.target + at.target);
+        let (faster, rest) = offsets.split_at_mut(done);
+        for (copy, at) in rest.chunks_exact_mut(done).zip(steps.offsets().skip(1)) {
+            for (offset, Offsets { source, target }) in copy.iter_mut().zip(&*faster) {
+                *offset = Offsets { source: source + at.source, target: target + at.target };
             }
         }
+        done *= steps.count();
     }
     offsets
 }

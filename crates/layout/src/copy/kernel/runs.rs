@@ -3,29 +3,37 @@
 use fearless_simd::{Level, dispatch};
 
 use super::prefetch::prefetch;
-use super::{Call, LINE};
+use super::{Call, LINE, LONG_RUN};
 
-pub(super) fn run(level: Level, len: usize, call: Call<'_>) {
+pub(super) fn run(level: Level, len: usize, call: &mut Call<'_>) {
     dispatch!(level, _simd => match len {
         1 => short::<1>(1, call),
-        2..4 => short::<2>(len, call),
-        4..8 => short::<4>(len, call),
-        8..16 => short::<8>(len, call),
+        2 => short::<2>(2, call),
+        3 => short::<2>(3, call),
+        4 => short::<4>(4, call),
+        5..8 => short::<4>(len, call),
+        8 => short::<8>(8, call),
+        9..16 => short::<8>(len, call),
         16 => short::<16>(16, call),
         17..32 => short::<16>(len, call),
         32 => short::<32>(32, call),
         33..=LINE => short::<32>(len, call),
+        LONG_RUN.. => call.cells.iter().for_each(|at| {
+            call.target[at.target..][..len].copy_from_slice(&call.source[at.source..][..len]);
+        }),
         _ => long(len, call),
     });
 }
 
 /// A run of `WIDTH` to twice that many bytes is its first `WIDTH` and its last.
 #[inline(always)]
-fn short<const WIDTH: usize>(len: usize, call: Call<'_>) {
-    let Call { source, target, cells, ahead } = call;
+fn short<const WIDTH: usize>(len: usize, call: &mut Call<'_>) {
+    let (source, target, cells, ahead) = (call.source, &mut *call.target, call.cells, call.ahead);
+    let (last_read, last_write) = (source.len().strict_sub(len), target.len().strict_sub(len));
     for at in cells {
-        let (from, to) =
-            (&source[at.source..at.source + len], &mut target[at.target..at.target + len]);
+        // Two comparisons here spare the slices theirs.
+        assert!(at.source <= last_read && at.target <= last_write);
+        let (from, to) = (&source[at.source..][..len], &mut target[at.target..][..len]);
         prefetch(from, ahead.source);
         prefetch(to, ahead.target);
         to[..WIDTH].copy_from_slice(&from[..WIDTH]);
@@ -36,8 +44,8 @@ fn short<const WIDTH: usize>(len: usize, call: Call<'_>) {
 }
 
 #[inline(always)]
-fn long(len: usize, call: Call<'_>) {
-    let Call { source, target, cells, ahead } = call;
+fn long(len: usize, call: &mut Call<'_>) {
+    let (source, target, cells, ahead) = (call.source, &mut *call.target, call.cells, call.ahead);
     for at in cells {
         let (from, to) = (&source[at.source..][..len], &mut target[at.target..][..len]);
         for (to, from) in to.as_chunks_mut::<LINE>().0.iter_mut().zip(from.as_chunks().0) {

@@ -6,24 +6,36 @@ use std::iter::repeat;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x64};
+use smallvec::SmallVec;
 
 use super::prefetch::prefetch;
 use super::{Axis, Call, LINE, Loops, Offsets, Steps, VECTOR, offsets};
 use crate::copy::block;
 
-/// A cell stops growing toward whole vectors at this many bytes.
-const LONG_CELL: usize = 4 * VECTOR;
-/// The most picks of a wide vector, whose patterns take four times the registers.
-const WIDE_PICKS: usize = 8;
+/// A cell stops growing toward whole vectors once it spans this many.
+const LONG_CELL: usize = 4;
+/// A cell that would span more bytes to repeat after whole vectors takes too long to prepare.
+const LONGEST_CELL: usize = 9 * LINE;
+/// The most picks of a vector, whose patterns have to fit the registers.
+const MOST_PICKS: usize = 16;
+/// The most picks of four narrow vectors at once, whose patterns take four times the registers.
+const QUAD_PICKS: usize = 8;
 /// Marks a lane that a pick does not give.
 const NO_LANE: u8 = 0x80;
 
 pub(super) struct Shuffle {
     vectors: Vec<Vector>,
     picks: Vec<Pick>,
-    /// If four cells follow one another in the source a vector apart, they are moved as one wide
-    /// vector, and this is how far apart they lie in the target.
-    wide_stride: Option<usize>,
+    width: Width,
+}
+
+#[derive(Clone, Copy)]
+enum Width {
+    Narrow,
+    /// Four narrow cells that follow one another in the source, and lie this far apart in the target.
+    Quad(usize),
+    /// A whole line, any lane of which can go to any other.
+    Wide,
 }
 
 /// One vector of a cell's target.
@@ -32,27 +44,43 @@ struct Vector {
     /// How many of the picks are this vector's.
     picks: usize,
     /// All ones in the lanes that are not the tile's, if there are any.
-    kept: Option<[u8; VECTOR]>,
+    kept: Option<[u8; LINE]>,
 }
 
 /// One vector of a cell's source, and which of its lanes goes to each lane of the target.
 struct Pick {
     offset: usize,
-    lanes: [u8; VECTOR],
+    lanes: [u8; LINE],
 }
 
 impl Shuffle {
-    /// The cell for bytes along `axes`, and the loops that repeat it.
-    pub(super) fn new(axes: &[Axis]) -> (Self, Loops) {
+    /// The cell for bytes along `axes` in the narrowest vectors, and the loops that repeat it.
+    pub(super) fn narrow(axes: &[Axis]) -> (Self, Loops) {
+        let (mut shuffle, mut loops) = Self::new(axes, Width::Narrow).expect("a pick gives a lane");
+        if shuffle.vectors.iter().all(|vector| vector.kept.is_none() && vector.picks <= QUAD_PICKS)
+            && let Some(stride) = take_quad(&mut loops)
+        {
+            shuffle.width = Width::Quad(stride);
+        }
+        (shuffle, in_cache_order(axes, loops))
+    }
+
+    /// The same in wide vectors, unless one would take too many picks.
+    pub(super) fn wide(axes: &[Axis]) -> Option<(Self, Loops)> {
+        Self::new(axes, Width::Wide).map(|(shuffle, loops)| (shuffle, in_cache_order(axes, loops)))
+    }
+
+    fn new(axes: &[Axis], width: Width) -> Option<(Self, Loops)> {
+        let lanes = if matches!(width, Width::Wide) { LINE } else { VECTOR };
         let mut loops: Loops = axes.iter().map(|&axis| Steps::each(axis)).collect();
         let (mut cell, mut span) = (Loops::new(), 1);
         // The cell takes the fastest axes until it repeats after whole vectors, or a gap ends it.
         while let Some(&Steps { axis, .. }) = loops.last()
-            && span < LONG_CELL
-            && (axis.target < VECTOR || axis.target == span)
+            && span < LONG_CELL * lanes
+            && (axis.target < lanes || axis.target == span)
         {
-            let period = VECTOR >> axis.target.trailing_zeros().min(VECTOR.ilog2());
-            let len = period.min(axis.len);
+            let period = lanes >> axis.target.trailing_zeros().min(lanes.ilog2());
+            let len = period.min(axis.len).min((LONGEST_CELL / axis.target).max(1));
             cell.insert(0, Steps::each(Axis { len, ..axis }));
             span += (len - 1) * axis.target;
             loops.pop();
@@ -61,67 +89,94 @@ impl Shuffle {
                 break;
             }
         }
-        let mut shuffle = Self { vectors: Vec::new(), picks: Vec::new(), wide_stride: None };
-        let mut bytes = offsets(&cell);
-        for bytes in bytes.chunk_by_mut(|a, b| a.target / VECTOR == b.target / VECTOR) {
-            shuffle.add_vector(bytes);
+        let mut shuffle = Self { vectors: Vec::new(), picks: Vec::new(), width };
+        let bytes = offsets(&cell);
+        // The last vector in each buffer starts early, so as not to reach past the cell.
+        let last = bytes[bytes.len() - 1];
+        let [last_pick, last_vector] =
+            [last.source, last.target].map(|at| (at + 1).saturating_sub(lanes));
+        let mut rest = &bytes[..];
+        while let Some(next) = rest.first() {
+            let offset = next.target.min(last_vector);
+            let [start, end] =
+                [offset, offset + lanes].map(|at| bytes.partition_point(|byte| byte.target < at));
+            shuffle.add_vector(&bytes[start..end], lanes, offset, last_pick)?;
+            rest = &bytes[end..];
         }
-        if shuffle.vectors.iter().all(|vector| vector.kept.is_none() && vector.picks <= WIDE_PICKS)
-        {
-            shuffle.wide_stride = widen(&mut loops);
-        }
-        // Cells that share a line of the more scattered buffer should come before it is evicted.
-        if block::span(axes, |axis| axis.source) > block::span(axes, |axis| axis.target) {
-            loops.sort_by_key(|steps| steps.axis.source * steps.step < LINE);
-        }
-        (shuffle, loops)
+        Some((shuffle, loops))
     }
 
-    fn add_vector(&mut self, bytes: &mut [Offsets]) {
-        let (offset, first_pick) = (bytes[0].target / VECTOR * VECTOR, self.picks.len());
-        let mut kept = [u8::MAX; VECTOR];
+    fn add_vector(
+        &mut self,
+        bytes: &[Offsets],
+        lanes: usize,
+        offset: usize,
+        last_pick: usize,
+    ) -> Option<()> {
+        let (first_pick, mut kept) = (self.picks.len(), [u8::MAX; LINE]);
+        let mut bytes = SmallVec::<[_; LINE]>::from_slice(bytes);
         bytes.sort_unstable_by_key(|byte| byte.source);
-        for byte in &*bytes {
-            if self.picks[first_pick..]
-                .last()
-                .is_none_or(|pick| pick.offset + VECTOR <= byte.source)
+        for byte in &bytes {
+            if self.picks[first_pick..].last().is_none_or(|pick| pick.offset + lanes <= byte.source)
             {
-                self.picks.push(Pick { offset: byte.source, lanes: [NO_LANE; VECTOR] });
+                (self.picks.len() - first_pick < MOST_PICKS).then_some(())?;
+                self.picks
+                    .push(Pick { offset: byte.source.min(last_pick), lanes: [NO_LANE; LINE] });
             }
             let pick = self.picks.last_mut().expect("one was pushed if there was none");
             pick.lanes[byte.target - offset] = (byte.source - pick.offset) as u8;
             kept[byte.target - offset] = 0;
         }
-        let kept = (bytes.len() < VECTOR).then_some(kept);
+        let kept = (bytes.len() < lanes).then_some(kept);
         self.vectors.push(Vector { offset, picks: self.picks.len() - first_pick, kept });
+        Some(())
     }
 
-    pub(super) fn run(&self, level: Level, mut call: Call<'_>) {
+    /// About how many cycles this many cells take.
+    pub(super) fn cost(&self, cells: usize) -> usize {
+        let (pick, vector) = match self.width {
+            Width::Narrow => (1, 4),
+            Width::Quad(_) => (2, 7),
+            Width::Wide => (2, 4),
+        };
+        // Loading the patterns takes as long as a few cells.
+        (pick * self.picks.len() + vector * self.vectors.len()) * (cells + 4)
+    }
+
+    pub(super) fn run(&self, level: Level, call: &mut Call<'_>) {
         let mut rest = &self.picks[..];
         for vector in &self.vectors {
             let picks;
             (picks, rest) = rest.split_at(vector.picks);
-            let call = &mut call;
             macro_rules! write {
-                ($width:ident, $stride:expr, up to $($most:tt)*) => {
+                ($vector:ident in $lanes:ident, $stride:expr, up to $($most:tt)*) => {
                     match picks.len() {
                         $(..=$most => dispatch!(level, simd => {
-                            vector.write::<_, $width<_>, $most>(simd, picks, $stride, call)
+                            vector.write::<_, $vector<_>, $lanes, $most>(simd, picks, $stride, call)
                         }),)*
                         _ => unreachable!("no vector has more picks"),
                     }
                 };
             }
-            match self.wide_stride {
-                Some(stride) => write!(u8x64, stride, up to 2 4 WIDE_PICKS),
-                None => write!(u8x16, 0, up to 1 3 6 10 VECTOR),
+            match self.width {
+                Width::Narrow => write!(u8x16 in VECTOR, 0, up to 1 3 6 10 MOST_PICKS),
+                Width::Quad(stride) => write!(u8x64 in VECTOR, stride, up to 2 4 QUAD_PICKS),
+                Width::Wide => write!(u8x64 in LINE, 0, up to 1 2 3 4 6 9 12 MOST_PICKS),
             }
         }
     }
 }
 
+/// Cells that share a line of the more scattered buffer should come before it is evicted.
+fn in_cache_order(axes: &[Axis], mut loops: Loops) -> Loops {
+    if block::span(axes, |axis| axis.source) > block::span(axes, |axis| axis.target) {
+        loops.sort_by_key(|steps| steps.axis.source * steps.step < LINE);
+    }
+    loops
+}
+
 /// Takes four steps of a vector each in the source out of `loops`, and gives their target stride.
-fn widen(loops: &mut Loops) -> Option<usize> {
+fn take_quad(loops: &mut Loops) -> Option<usize> {
     let at = loops.iter().position(|Steps { axis, step }| {
         VECTOR.is_multiple_of(axis.source * step) && axis.source * axis.len >= LINE
     })?;
@@ -135,7 +190,7 @@ fn widen(loops: &mut Loops) -> Option<usize> {
 impl Vector {
     /// Writes this vector of each cell. The patterns stay in registers, since their number is fixed.
     #[inline(always)]
-    fn write<S: Simd, V, const PICKS: usize>(
+    fn write<S: Simd, V, const LANES: usize, const PICKS: usize>(
         &self,
         simd: S,
         picks: &[Pick],
@@ -144,46 +199,65 @@ impl Vector {
     ) where
         V: SimdInt<S, Element = u8, Block = u8x16<S>, ByteVector = V>,
     {
-        let (source, target, ahead) = (call.source, &mut *call.target, call.ahead);
+        if const { LANES > VECTOR && S::u8s::LEN < LANES } {
+            unreachable!("only levels with wide vectors choose them");
+        }
+        let (source, target, ahead) = (call.source, &mut call.target[self.offset..], call.ahead);
         let zero = V::splat(simd, 0);
         let (mut lanes, mut masks, mut offsets) = ([zero; PICKS], [zero; PICKS], [0; PICKS]);
         for (at, pick) in picks.iter().enumerate() {
-            let pattern = V::block_splat(pick.lanes.simd_into(simd));
+            let pattern = match LANES {
+                VECTOR => V::block_splat(u8x16::from_slice(simd, &pick.lanes[..VECTOR])),
+                _ => V::from_slice(simd, &pick.lanes),
+            };
             masks[at] = pattern.simd_eq(NO_LANE).select(zero, !zero);
             (lanes[at], offsets[at]) = (pattern & masks[at], pick.offset);
         }
         let last = picks[picks.len() - 1].offset;
         let reach = Offsets {
             source: last.strict_add(V::LEN),
-            target: (V::LEN / VECTOR - 1) * stride + VECTOR,
+            target: (V::LEN / LANES - 1) * stride + LANES,
         };
         // Checked here, so that the loop need not.
         offsets.iter().for_each(|&offset| assert!(offset <= last));
-        let mut has_ends = false;
-        for (number, cell) in call.cells.iter().enumerate() {
-            let (from, to) = (&source[cell.source..], &mut target[cell.target + self.offset..]);
-            let (Some(from), Some(to)) = (from.get(..reach.source), to.get_mut(..reach.target))
-            else {
+        let (Some(last_read), Some(last_write)) =
+            (source.len().checked_sub(reach.source), target.len().checked_sub(reach.target))
+        else {
+            return self.write_ends(picks, reach, (V::LEN / LANES, stride), call);
+        };
+        let kept = self.kept.as_ref().filter(|_| V::LEN == LANES);
+        let kept = kept.map(|kept| V::from_slice(simd, &kept[..V::LEN]));
+        let (mut has_ends, mut turn) = (false, 0);
+        for cell in call.cells {
+            // Two comparisons here spare the slices theirs.
+            if cell.source > last_read || cell.target > last_write {
                 has_ends = true;
                 continue;
-            };
-            prefetch(from, offsets[number % PICKS].wrapping_add(ahead.source));
+            }
+            let from = &source[cell.source..][..reach.source];
+            let to = &mut target[cell.target..][..reach.target];
+            turn = if turn + 1 < PICKS { turn + 1 } else { 0 };
+            prefetch(from, offsets[turn].wrapping_add(ahead.source));
             let mut result = zero;
             for at in 0..PICKS {
                 let bytes = V::from_slice(simd, &from[offsets[at]..][..V::LEN]);
-                result |= bytes.swizzle_dyn_within_blocks(lanes[at]) & masks[at];
+                result |= masks[at]
+                    & match LANES {
+                        VECTOR => bytes.swizzle_dyn_within_blocks(lanes[at]),
+                        _ => bytes.swizzle_dyn(lanes[at]),
+                    };
             }
-            if let (VECTOR, Some(kept)) = (V::LEN, self.kept) {
-                result |= V::from_slice(simd, to) & V::from_slice(simd, &kept);
+            if let Some(kept) = kept {
+                result |= V::from_slice(simd, to) & kept;
             }
-            for (at, vector) in result.as_slice().as_chunks::<VECTOR>().0.iter().enumerate() {
-                let to = &mut to[at * stride..][..VECTOR];
+            for (at, vector) in result.as_slice().as_chunks::<LANES>().0.iter().enumerate() {
+                let to = &mut to[at * stride..][..LANES];
                 prefetch(to, ahead.target);
                 to.copy_from_slice(vector);
             }
         }
         if has_ends {
-            self.write_ends(picks, reach, (V::LEN / VECTOR, stride), call);
+            self.write_ends(picks, reach, (V::LEN / LANES, stride), call);
         }
     }
 

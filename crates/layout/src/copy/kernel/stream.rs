@@ -1,19 +1,29 @@
 //! Writes a large target past the cache, which spares reading each line before overwriting it.
 
-use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+use std::arch::x86_64::{__m128i, __m512i, _mm_sfence, _mm_stream_si128, _mm512_stream_si512};
 
+use fearless_simd::prelude::*;
+use fearless_simd::u8x64;
+
+use super::large::{copy_part, fetches, fetching, pieces, through_stage};
 use super::prefetch::prefetch;
 use super::{
-    Axis, Block, CALL_BYTES, Cell, Kernel, LINE, Loops, Offsets, Steps, Tiling, VECTOR, offsets,
-    walk, walk_ahead,
+    Axis, Block, CALL_BYTES, Cell, Kernel, LINE, Offsets, Sink, Tiling, VECTOR, is_wide, level,
 };
+use crate::copy::block::{walk, walk_ahead};
+use crate::copy::stage::with_stages;
 
 /// Streaming part of a line is slow, and a stretch of the target may have one at each end.
 const SHORTEST_STRETCH: usize = 4 * LINE;
 /// With fewer stretches to a tile, ordinary stores lose less time than staging takes.
 const STRETCHES_TO_STAGE: usize = 32;
+/// Calls this short keep reads and writes of memory going side by side.
+const SHORT_CALL: usize = 2 << 10;
 /// How far ahead the source is fetched.
 const AHEAD_BYTES: usize = 16 << 10;
+
+/// Streams a tile for each index of its repeats if it can, and tells whether it did.
+type TryPart = fn(&Block, &[Axis], &[u8], &mut [u8]) -> bool;
 
 /// Moves tiles of one shape, a line's worth of the target at a time.
 struct Stream {
@@ -26,7 +36,7 @@ struct Line {
     sources: [usize; LINE / VECTOR],
     /// In vectors.
     target: usize,
-    /// What to fetch of a later tile meanwhile. Memory is fastest in order, so these ascend.
+    /// What to fetch of a later tile meanwhile.
     fetch: usize,
 }
 
@@ -35,37 +45,74 @@ struct Fence;
 
 /// Copies `block` if its main part suits streaming, and tells whether it did.
 pub(super) fn try_copy(block: &Block, source: &[u8], target: &mut [u8]) -> bool {
-    // Short runs take many rows to fill a stretch of the target, so less of each fits a tile.
-    let source_stretch = if block.runs().0 < VECTOR { 4 * LINE } else { 8 * LINE };
-    let tiling = Tiling::sized(block, [source_stretch, SHORTEST_STRETCH], CALL_BYTES, true);
-    let mut suits = None;
-    tiling.parts(block, &mut |tile, repeats| {
-        let (source, target) = (&source[tile.source..], &mut target[tile.target..]);
-        let is_done = suits != Some(false) && try_part(&tile, repeats, source, target);
-        if *suits.get_or_insert(is_done) && !is_done {
-            Kernel::new(&tile).run_each(repeats, source, target);
-        }
-    });
-    suits == Some(true)
+    let mut try_with = |tiling: Tiling, try_part: TryPart| {
+        let mut suits = None;
+        tiling.parts(block, &mut |tile, repeats| {
+            let is_done = suits != Some(false) && try_part(&tile, repeats, source, target);
+            if *suits.get_or_insert(is_done) && !is_done {
+                copy_part(&tile, repeats, source, target);
+            }
+        });
+        suits == Some(true)
+    };
+    let tiles = |stretches| Tiling::sized(block, stretches, CALL_BYTES, true);
+    let run = block.runs().0;
+    if run >= VECTOR {
+        return try_with(tiles([8 * LINE, SHORTEST_STRETCH]), try_vectors);
+    }
+    let mut in_lines = tiles([8 * LINE, SHORTEST_STRETCH]);
+    // So many rows of the source may crowd each other out of the second cache. Fewer would leave
+    // single bytes too little of the target.
+    if run > 1 && in_lines.len() > 4 * CALL_BYTES {
+        in_lines = tiles([32 * LINE, SHORTEST_STRETCH / 2]);
+    }
+    // Short runs take many rows to fill a stretch of the target, so less of each fits a stage.
+    try_with(in_lines, try_lines) || try_with(tiles([4 * LINE, SHORTEST_STRETCH]), try_vectors)
 }
 
-/// Streams `tile` for each index of `repeats`, from the start of both buffers, if it can.
-fn try_part(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
+/// Streams straight from the registers, if a kernel has whole lines of the target there. That keeps
+/// memory busy while it computes, which a stage does not.
+fn try_lines(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
+    let start = target.as_ptr().addr();
+    let [_, from_stage] = through_stage(tile);
+    let (stretch, stretches) = from_stage.runs();
+    let strides = stretches.iter().chain(repeats).map(|axis| axis.target);
+    if !is_wide(level()) || strides.chain([start + tile.target, stretch]).any(|at| at % LINE != 0) {
+        return false;
+    }
+    let kernel = Kernel::with_calls_of(SHORT_CALL, tile, repeats);
+    let Kernel { level, cell: Cell::Butterfly(butterfly), cells, calls, .. } = &kernel else {
+        return false;
+    };
+    // Steps that do not overlap take every index once, so their pieces are the target's lines.
+    let tiles = repeats.iter().map(|axis| axis.len).product::<usize>();
+    if butterfly.lines().map(|lines| lines * cells.len() * calls.len())
+        != Some(tile.len() / LINE * tiles)
+    {
+        return false;
+    }
+    let fence = Fence;
+    fetching(&kernel, tile, repeats, source, target, |call| butterfly.run(*level, call, &fence));
+    true
+}
+
+/// Streams vector by vector, which suits any level and a target that starts inside a line.
+fn try_vectors(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
+    let (source, target) = (&source[tile.source..], &mut target[tile.target..]);
     let whole = target.len() / VECTOR * VECTOR;
     let Ok(target) = bytemuck::try_cast_slice_mut(&mut target[..whole]) else { return false };
     let Some(stream) = Stream::new(tile, repeats) else { return false };
-
-    let mut stage = vec![0; tile.len() + LINE];
-    let start = stage.as_ptr().addr().wrapping_neg() % LINE;
-    let (stage, fence) = (&mut stage[start..], Fence);
-    let tiles = |visit: &mut dyn FnMut(_, _)| walk(repeats, 0, 0, visit);
-    walk_ahead(AHEAD_BYTES / tile.len(), tiles, |(from, to), (later, _)| {
-        let mut bytes = &source[from..];
-        if let Some(kernel) = &stream.staging {
-            kernel.run(bytes, stage);
-            bytes = stage;
-        }
-        stream.write(bytes, &mut target[to / VECTOR..], &source[later..], &fence);
+    with_stages([tile.len()], |[stage]| {
+        let fence = Fence;
+        let tiles = |visit: &mut dyn FnMut(_, _)| walk(repeats, 0, 0, visit);
+        walk_ahead(AHEAD_BYTES / tile.len(), tiles, |(from, to), (later, _)| {
+            let mut bytes = &source[from..];
+            if let Some(kernel) = &stream.staging {
+                kernel.run(bytes, stage);
+                bytes = stage;
+            }
+            stream.write(bytes, &mut target[to / VECTOR..], &source[later..], &fence);
+        });
     });
     true
 }
@@ -75,28 +122,31 @@ impl Stream {
         let [to_stage, from_stage] = through_stage(tile);
         let (run, (stretch, stretches)) = (tile.runs().0, from_stage.runs());
         let is_direct = run.is_multiple_of(VECTOR);
-        let suits = stretch >= SHORTEST_STRETCH
-            && stretch.is_multiple_of(LINE)
-            && stretches.iter().chain(repeats).all(|axis| axis.target.is_multiple_of(VECTOR))
-            && (is_direct || tile.len() / stretch >= STRETCHES_TO_STAGE);
-        if !suits {
+        let is_aligned = stretches.iter().chain(repeats).all(|axis| axis.target % VECTOR == 0);
+        if stretch < SHORTEST_STRETCH || !stretch.is_multiple_of(LINE) || !is_aligned {
             return None;
         }
-        let staging = (!is_direct).then(|| Kernel::new(&to_stage));
-        // Transposing bytes, or pairs of them into close rows, is slower than memory as it is.
+        let staging = (!is_direct).then(|| Kernel::new(&to_stage, &[]));
+        // Transposing bytes in narrow vectors, or pairs of them into close rows, is slower than
+        // memory as it is.
         let is_close = stretches.last().is_some_and(|axis| axis.target <= 2 * stretch);
         let is_slow = run == 1 || run == 2 && is_close;
-        if is_slow && matches!(staging, Some(Kernel { cell: Cell::Transpose(_), .. })) {
+        let is_scattered = tile.len() / stretch >= STRETCHES_TO_STAGE;
+        let pays = match staging.as_ref().map(|kernel| &kernel.cell) {
+            None | Some(Cell::Butterfly(_)) => true,
+            Some(Cell::Transpose(_)) => is_scattered && !is_slow,
+            Some(_) => is_scattered,
+        };
+        if !pays {
             return None;
         }
         let vectors = pieces(if is_direct { tile } else { &from_stage }, VECTOR);
-        let [_, source_stretches] = through_stage(&tile.inverse());
-        let fetches = pieces(&source_stretches, LINE);
+        let fetches = fetches(tile);
         let lines = vectors.as_chunks().0;
         let lines = lines.iter().enumerate().map(|(at, vectors)| Line {
             sources: vectors.map(|vector: Offsets| vector.source),
             target: vectors[0].target / VECTOR,
-            fetch: fetches[at * fetches.len() / lines.len()].target,
+            fetch: fetches[at * fetches.len() / lines.len()],
         });
         Some(Self { lines: lines.collect(), staging })
     }
@@ -112,7 +162,7 @@ impl Stream {
                 assert!(at <= last);
                 let vector = bytemuck::pod_read_unaligned(&source[at..][..VECTOR]);
                 // SAFETY: `place` is a reference, so it is valid and aligned. Nothing accesses it
-                // again before this thread's fence: `try_part` borrows the target until then and
+                // again before this thread's fence: `try_vectors` borrows the target until then and
                 // uses it only here, and since a block's axes nest in the target, no two of its
                 // tiles or their lines overlap there.
                 unsafe { _mm_stream_si128(place, vector) };
@@ -121,28 +171,24 @@ impl Stream {
     }
 }
 
+impl Sink for &Fence {
+    #[inline(always)]
+    fn put<S: Simd>(self, simd: S, bytes: &[u8], line: &mut [u8], _: usize) {
+        let simd = simd.level().as_avx512().expect("no other level has wide vectors");
+        let (vector, place) = (u8x64::from_slice(simd, bytes), line.as_mut_ptr().cast::<__m512i>());
+        assert!(line.len() == LINE && place.is_aligned());
+        // SAFETY: the token proves that the CPU has the instruction, and `place` is an aligned line
+        // that we borrow. Nothing accesses it again before this thread's fence: `try_lines` borrows
+        // the target until then, and its kernel writes no more bytes than its tiles hold.
+        unsafe { _mm512_stream_si512(place, vector.into()) };
+    }
+}
+
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: this needs only SSE, which every x86-64 CPU has.
         unsafe { _mm_sfence() };
     }
-}
-
-/// The copies into and out of a buffer that holds `tile` in the target's order, without gaps.
-fn through_stage(tile: &Block) -> [Block; 2] {
-    let (mut into, mut out, mut stride) = (tile.axes.clone(), tile.axes.clone(), 1);
-    for (into, out) in into.iter_mut().zip(&mut out).rev() {
-        (into.target, out.source) = (stride, stride);
-        stride *= into.len;
-    }
-    [into, out].map(|axes| Block::new(0, 0, axes))
-}
-
-/// The offsets of the runs of `block` in pieces of `len` bytes, in the target's order.
-fn pieces(block: &Block, len: usize) -> Vec<Offsets> {
-    let (run, outer) = block.runs();
-    let run = Steps { axis: Axis { len: run, source: 1, target: 1 }, step: len.min(run) };
-    offsets(&outer.iter().map(|&axis| Steps::each(axis)).chain([run]).collect::<Loops>())
 }
 
 #[cfg(test)]
@@ -179,12 +225,11 @@ mod tests {
     }
 
     #[test]
-    fn other_runs_are_staged_if_their_target_is_scattered() {
+    fn shorter_runs_are_streamed_from_a_stage_or_from_registers() {
         for run in [2, 3, 4, 8] {
             assert!(streams(run, [528, 531], 16, 32));
-            assert!(!streams(run, [528, 31], 16, 32));
+            assert!(streams(run, [576, 512], 64, 0));
         }
-        assert!(!streams(1, [528, 531], 16, 32));
     }
 
     #[test]

@@ -58,7 +58,14 @@ impl Transpose {
         Some((Self { unit, side, lens, rows, columns }, loops))
     }
 
-    pub(super) fn run(&self, level: Level, call: Call<'_>) {
+    /// About how many cycles a cell takes.
+    pub(super) fn cost(&self) -> usize {
+        let side = if self.side * self.unit == HALF { VECTOR } else { self.side };
+        let [rows, columns] = self.lens.map(|len| len.div_ceil(side));
+        rows * columns * side * 5
+    }
+
+    pub(super) fn run(&self, level: Level, call: &mut Call<'_>) {
         // Each shape is dispatched apart, which keeps the functions small and quick to compile.
         macro_rules! squares {
             ($vector:ident, $side:literal, $transposed:ident) => {
@@ -103,9 +110,11 @@ impl Transpose {
     >(
         &self,
         simd: S,
-        Call { source, target, cells, ahead }: Call<'_>,
+        call: &mut Call<'_>,
         transposed: impl Fn([V; SIDE]) -> [V; SIDE],
     ) {
+        let (source, target, cells, ahead) =
+            (call.source, &mut *call.target, call.cells, call.ahead);
         let (width, unit) = (V::Bytes::LEN, V::Bytes::LEN / SIDE);
         let [write, read] =
             if FOLDED { self.lens.map(|len| len.min(SIDE) * unit) } else { [width; 2] };
