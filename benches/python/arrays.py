@@ -10,6 +10,7 @@ ggml if TENSORBITS_GGML is the path of libggml-base.so. A missing peer is named 
 
 import argparse
 import json
+from itertools import chain
 
 import tensorbits
 from races import blocks, elements, layouts
@@ -21,14 +22,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("filter", nargs="?", default="", help="run only work with this in its name")
-    wanted = parser.parse_args().filter
+    parser.add_argument("--conversions", action="store_true", help="run every layout conversion")
+    arguments = parser.parse_args()
     tensorbits.set_num_threads(1)
-    for module in (elements, blocks, layouts):
-        for race in module.races():
-            if wanted in race.work:
-                for entrant, seconds in best_times(race).items():
-                    line = {"work": race.work, "entrant": entrant, "seconds": seconds}
-                    print(json.dumps(line | {"values": race.values}), flush=True)
+    usual = chain(elements.races(), blocks.races(), layouts.races())
+    for race in layouts.every_conversion() if arguments.conversions else usual:
+        if arguments.filter in race.work:
+            for entrant, seconds in best_times(race).items():
+                line = {"work": race.work, "entrant": entrant, "seconds": seconds}
+                print(json.dumps(line | {"values": race.values}), flush=True)
 
 
 if __name__ == "__main__":

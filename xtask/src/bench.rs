@@ -14,11 +14,11 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use self::table::Measurement;
-use crate::cargo::{capture, cargo, execute, root};
+use crate::cargo::{capture, cargo, execute};
 use crate::python::Environment;
 
 const CRITERION_PARTS: [&str; 5] = ["metadata", "scalars", "codecs", "graph", "layout"];
-const SCRIPT_PARTS: [&str; 2] = ["arrays", "models"];
+const SCRIPT_PARTS: [&str; 3] = ["arrays", "conversions", "models"];
 
 pub(crate) fn run(chosen: &[OsString]) -> Result<()> {
     let parts = [&CRITERION_PARTS[..], &SCRIPT_PARTS].concat();
@@ -90,7 +90,11 @@ fn script(part: &str) -> Result<Vec<Measurement>> {
         environment.install_package()?;
         "Python"
     };
-    let lines =
-        capture(environment.python().arg(root().join(format!("benches/python/{part}.py"))))?;
+    let arguments: &[&str] = match part {
+        "models" => &["benches/python/models.py"],
+        "conversions" => &["benches/python/arrays.py", "--conversions"],
+        _ => &["benches/python/arrays.py"],
+    };
+    let lines = capture(environment.python().args(arguments))?;
     lines.lines().map(|line| Ok(Measurement { interface, ..serde_json::from_str(line)? })).collect()
 }

@@ -1,8 +1,10 @@
 """Layout conversions. Without padding each is a reshape and a transpose to NumPy and torch."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import product
 
 import numpy as np
 
@@ -13,54 +15,93 @@ from races.timing import Entrant, Race, at_each_size
 
 
 @dataclass
-class Case:
+class Layout:
     source: str
-    layout: str
-    dtype: str
-    # From the plain shape, the dims into which the layout splits it, and then their stored order.
+    # The dims into which the layout splits a plain shape, given C0; then their stored order.
     split: Callable[..., tuple[int, ...]]
     order: tuple[int, ...]
+    # The bytes of the innermost block, in layouts that have a C0.
+    c0_bytes: int | None = None
 
-    def shape(self, count: int) -> tuple[int, ...]:
-        if self.source == "nd":
-            return normal(count).shape
+
+def as_filters(n: int, c: int, *rest: int) -> tuple[int, ...]:
+    """Splits C by C0, which comes last, and joins H and W."""
+    *depth, height, width, c0 = rest
+    return (n, c // c0, c0, math.prod(depth), height * width)
+
+
+def as_channels(n: int, c: int, *rest: int) -> tuple[int, ...]:
+    return (n, c, math.prod(rest[:-1]))
+
+
+LAYOUTS = {
+    "fractal_nz": Layout("nd", lambda r, c, c0: (r, c // c0, c0), (1, 0, 2), 32),
+    "nc1hwc0": Layout("nchw", as_filters, (0, 3, 1, 4, 2), 32),
+    "nhwc": Layout("nchw", as_channels, (0, 2, 1)),
+    "hwcn": Layout("nchw", as_channels, (2, 1, 0)),
+    "fractal_z": Layout("nchw", as_filters, (3, 1, 4, 0, 2), 32),
+    "ndc1hwc0": Layout("ncdhw", as_filters, (0, 3, 1, 4, 2), 32),
+    "ndhwc": Layout("ncdhw", as_channels, (0, 2, 1)),
+    "dhwcn": Layout("ncdhw", as_channels, (2, 1, 0)),
+    "fractal_z_3d": Layout("ncdhw", as_filters, (3, 1, 4, 0, 2), 32),
+    "nvidia_scales_128x4": Layout(
+        "nd", lambda r, c, _: (r // 128, 4, 32, c // 4, 4), (0, 3, 2, 1, 4)
+    ),
+    "amd_scales_gfx950": Layout(
+        "nd", lambda r, c, _: (r // 32, 2, 16, c // 8, 2, 4), (0, 3, 5, 2, 4, 1)
+    ),
+    "amd_weights_16x16": Layout(
+        "nd", lambda r, c, c0: (r // 16, 16, c // c0, c0), (0, 2, 1, 3), 16
+    ),
+}
+
+
+@dataclass
+class Case:
+    name: str
+    dtype: str
+
+    @property
+    def layout(self) -> Layout:
+        return LAYOUTS[self.name]
+
+    @property
+    def c0(self) -> int | None:
+        return self.layout.c0_bytes and self.layout.c0_bytes // np.dtype(self.dtype).itemsize
+
+    def plain(self, count: int) -> Array:
+        """A matrix, filters for the layouts that hold weights, or else images."""
+        if self.layout.source == "nd":
+            return inputs(normal(count).shape, self.dtype)
         is_small = count < 1 << 20
-        if self.layout == "fractal_z":
-            return (64, 64, 4, 4) if is_small else (2048, 1024, 4, 4)
-        return (1, 64, 32, 32) if is_small else (32, 256, 64, 64)
+        if self.name.startswith("fractal_z") or self.name.endswith("cn"):
+            n, c, h, w = (64, 64, 4, 4) if is_small else (2048, 1024, 4, 4)
+        else:
+            n, c, h, w = (1, 64, 32, 32) if is_small else (32, 256, 64, 64)
+        shape = (n, c, h, w) if self.layout.source == "nchw" else (n, c, 2, h // 2, w)
+        return inputs(shape, self.dtype)
 
+    def split(self, plain: Array) -> Array:
+        return plain.reshape(self.layout.split(*plain.shape, self.c0))
 
-CASES = [
-    Case("nd", "fractal_nz", "float16", lambda n, c: (n // 16, 16, c // 16, 16), (2, 0, 1, 3)),
-    Case("nd", "fractal_nz", "uint8", lambda n, c: (n // 16, 16, c // 32, 32), (2, 0, 1, 3)),
-    Case("nchw", "nc1hwc0", "float16", lambda n, c, h, w: (n, c // 16, 16, h * w), (0, 1, 3, 2)),
-    Case("nchw", "nhwc", "float16", lambda n, c, h, w: (n, c, h * w), (0, 2, 1)),
-    Case("nchw", "fractal_z", "float16", lambda n, c, h, w: (n, c // 16, 16, h * w), (1, 3, 0, 2)),
-    Case(
-        "nd",
-        "nvidia_scales_128x4",
-        "uint8",
-        lambda r, c: (r // 128, 4, 32, c // 4, 4),
-        (0, 3, 2, 1, 4),
-    ),
-    Case(
-        "nd",
-        "amd_scales_gfx950",
-        "uint8",
-        lambda r, c: (r // 32, 2, 16, c // 8, 2, 4),
-        (0, 3, 5, 2, 4, 1),
-    ),
-    Case("nd", "amd_weights_16x16", "uint8", lambda r, c: (r // 16, 16, c // 16, 16), (0, 2, 1, 3)),
-]
+    def races(self) -> Iterator[Race]:
+        work, source = f"layout {self.dtype}", self.layout.source
+        yield from at_each_size(f"{work} {source} to {self.name}", partial(converters, self))
+        yield from at_each_size(f"{work} {self.name} to {source}", partial(restorers, self))
 
 
 def races() -> Iterator[Race]:
-    for case in CASES:
-        work = f"layout {case.dtype} {case.source} to {case.layout}"
-        yield from at_each_size(work, partial(converters, case))
-    for case in (CASES[0], CASES[2]):
-        work = f"layout {case.dtype} {case.layout} to {case.source}"
-        yield from at_each_size(work, partial(restorers, case))
+    """The usual conversions."""
+    for name in ("fractal_nz", "nc1hwc0", "nhwc", "fractal_z"):
+        yield from Case(name, "float16").races()
+    for name in ("fractal_nz", "nvidia_scales_128x4", "amd_scales_gfx950", "amd_weights_16x16"):
+        yield from Case(name, "uint8").races()
+
+
+def every_conversion() -> Iterator[Race]:
+    """Each layout at each whole-byte width, beyond the cache."""
+    for dtype, name in product(("uint8", "float16", "float32", "float64"), LAYOUTS):
+        yield from (race for race in Case(name, dtype).races() if race.values > 1 << 20)
 
 
 @lru_cache(maxsize=1)
@@ -69,27 +110,26 @@ def inputs(shape: tuple[int, ...], dtype: str) -> Array:
 
 
 def converters(case: Case, count: int, allocate: bool) -> Iterator[Entrant]:
-    plain = inputs(case.shape(count), case.dtype)
-    split = plain.reshape(case.split(*plain.shape))
-    expected = split.transpose(case.order).copy()
-    convert = partial(tensorbits.to_layout, plain, case.layout, case.source)
+    plain, layout = case.plain(count), case.layout
+    expected = case.split(plain).transpose(layout.order).copy()
+    convert = partial(tensorbits.to_layout, plain, case.name, layout.source, case.c0)
     out = None if allocate else buffer(convert().shape, case.dtype)
     yield Entrant("tensorbits", partial(convert, out=out), partial(same_bytes, expected))
-    yield from transposers(split, case.order, expected, allocate)
+    yield from transposers(case.split(plain), layout.order, expected, allocate)
 
-    if case.layout == "nvidia_scales_128x4" and allocate and (utils := peers.torchao("utils")):
+    if case.name == "nvidia_scales_128x4" and allocate and (utils := peers.torchao("utils")):
         run = partial(utils.to_blocked, peers.torch().from_numpy(plain))
         yield Entrant("torchao", run, lambda result: same_bytes(result.numpy(), expected))
 
 
 def restorers(case: Case, count: int, allocate: bool) -> Iterator[Entrant]:
-    plain = inputs(case.shape(count), case.dtype)
-    stored = aligned(plain.reshape(case.split(*plain.shape)).transpose(case.order))
+    plain, layout = case.plain(count), case.layout
+    stored = aligned(case.split(plain).transpose(layout.order))
     out = None if allocate else buffer(plain.shape, case.dtype)
-    arguments = stored.reshape(-1), case.layout, plain.shape, case.source
+    arguments = stored.reshape(-1), case.name, plain.shape, layout.source, case.c0
     run = partial(tensorbits.from_layout, *arguments, out=out)
     yield Entrant("tensorbits", run, partial(same_bytes, plain))
-    yield from transposers(stored, tuple(np.argsort(case.order).tolist()), plain, allocate)
+    yield from transposers(stored, tuple(np.argsort(layout.order).tolist()), plain, allocate)
 
 
 def transposers(
