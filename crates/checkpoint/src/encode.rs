@@ -178,7 +178,7 @@ impl<'a> Active<'a> {
                 let mut outputs =
                     codes.zip(scales.chunks_mut(scheme.scale_type().size())).enumerate();
                 outputs.try_fold(ErrorFigures::default(), |mut sum, (row, (codes, scale))| {
-                    let figures = quantizer(scheme.with_block(Block::Tensor)?)
+                    let (_, figures) = quantizer(scheme.with_block(Block::Tensor)?)
                         .largest_magnitude(self.largest_in_rows[piece.rows.start + row])
                         .quantize_measured_into(
                             values.slice(row * columns..(row + 1) * columns),
@@ -197,7 +197,9 @@ impl<'a> Active<'a> {
                 } else if block == Block::Tensor {
                     quantizer = quantizer.largest_magnitude(self.largest);
                 }
-                quantizer.quantize_measured_into(values, [rows, columns], codes, scales)
+                quantizer
+                    .quantize_measured_into(values, [rows, columns], codes, scales)
+                    .map(|(_, figures)| figures)
             }
         };
         let figures = measured.map_err(|source| match source {

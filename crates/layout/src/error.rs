@@ -33,8 +33,8 @@ pub enum LayoutError {
     #[error("{layout}: expected a C0, which has no default for {bits}-bit elements, found none")]
     MissingC0 { layout: Layout, bits: u32 },
     /// C0 is zero, or not given where nothing implies one.
-    #[error("{layout}: expected a C0 of at least 1, found none or 0")]
-    ZeroC0 { layout: Layout },
+    #[error("{layout}: expected a C0 of at least 1, found {}", if found.is_some() { "0" } else { "none" })]
+    ZeroC0 { layout: Layout, found: Option<u32> },
     /// A C0 is given, but would have no effect.
     #[error("{layout}: expected no C0, since the layout has none, found {found}")]
     UnusedC0 { layout: Layout, found: u32 },

@@ -142,9 +142,6 @@ fn fill(
         let tensor_scale = quantizer.quantize_into(values, dims, data, scales)?;
         return Ok(Outcome { tensor_scale, figures: None });
     }
-    // Only the allocating call gives both the figures and the tensor scale.
-    let (quantized, figures) = quantizer.quantize_values_measured(values, dims)?;
-    data.copy_from_slice(quantized.data());
-    scales.copy_from_slice(quantized.scales());
-    Ok(Outcome { tensor_scale: quantized.tensor_scale(), figures: Some(figures) })
+    let (tensor_scale, figures) = quantizer.quantize_measured_into(values, dims, data, scales)?;
+    Ok(Outcome { tensor_scale, figures: Some(figures) })
 }

@@ -40,8 +40,6 @@ pub struct Quantizer {
     threads: bool,
 }
 
-type Outcome = (Option<TensorScale>, ErrorFigures);
-
 impl Quantizer {
     /// Uses the scheme's standard rule and rounding, with blocks along the last axis.
     pub fn new(scheme: Scheme) -> Self {
@@ -127,16 +125,15 @@ impl Quantizer {
     }
 
     /// As [`quantize_into`](Self::quantize_into), and measures the error in the same pass. A NaN
-    /// or an infinity is refused in every scheme. The tensor scale is not returned: give it, or the
-    /// largest magnitude, if it is needed.
+    /// or an infinity is refused in every scheme.
     pub fn quantize_measured_into<'a>(
         &self,
         values: impl Into<Floats<'a>>,
         dims: impl AsRef<[usize]>,
         data: &mut [u8],
         scales: &mut [u8],
-    ) -> Result<ErrorFigures, QuantError> {
-        Ok(self.run(values.into(), dims.as_ref(), data, scales, true)?.1)
+    ) -> Result<(Option<TensorScale>, ErrorFigures), QuantError> {
+        self.run(values.into(), dims.as_ref(), data, scales, true)
     }
 
     fn allocate(
@@ -162,7 +159,7 @@ impl Quantizer {
         data: &mut [u8],
         scales: &mut [u8],
         measure: bool,
-    ) -> Result<Outcome, QuantError> {
+    ) -> Result<(Option<TensorScale>, ErrorFigures), QuantError> {
         let Self { scheme, rule, rounding, .. } = *self;
         let geometry = Geometry::new(scheme, dims, self.axis)?;
         geometry.require_buffers(dims, data.len(), scales.len())?;

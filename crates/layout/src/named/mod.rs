@@ -166,7 +166,9 @@ impl Layout {
         let c0 = match (self.has_c0(), c0) {
             (false, Some(found)) => return Err(LayoutError::UnusedC0 { layout: self, found }),
             (false, None) => 1,
-            (true, None | Some(0)) => return Err(LayoutError::ZeroC0 { layout: self }),
+            (true, found @ (None | Some(0))) => {
+                return Err(LayoutError::ZeroC0 { layout: self, found });
+            }
             (true, Some(c0)) => c0.into(),
         };
         let mut builder = Builder::new(dims.dim_sizes(), self.format());
