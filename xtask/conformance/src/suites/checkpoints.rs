@@ -188,7 +188,7 @@ fn description(folder: &Path) -> Result<Vec<Value>> {
 fn decode(model: &Path, dtype: FloatType) -> Result<Tensors> {
     let (scratch, mut options) = (tempfile::tempdir()?, DequantizeOptions::default());
     options.dtype = Some(dtype);
-    let plain = scratch.path().join("plain.safetensors");
+    let plain = scratch.path().join(if model.is_dir() { "plain" } else { "plain.safetensors" });
     dequantize(model, &plain, &options)?;
     read(&plain)
 }

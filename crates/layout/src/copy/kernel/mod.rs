@@ -18,7 +18,7 @@ use fearless_simd::{Level, dispatch};
 use smallvec::SmallVec;
 use tensorbits_minifloat::kernel::level;
 
-use self::butterfly::{Butterfly, Cached, Sink};
+use self::butterfly::{Butterfly, Cached};
 pub(super) use self::prefetch::{prefetch, prefetch_all};
 use self::shuffle::Shuffle;
 use self::transpose::Transpose;

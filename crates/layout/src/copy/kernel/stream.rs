@@ -5,11 +5,10 @@ use std::arch::x86_64::{__m128i, __m512i, _mm_sfence, _mm_stream_si128, _mm512_s
 use fearless_simd::prelude::*;
 use fearless_simd::u8x64;
 
+use super::butterfly::Sink;
 use super::large::{copy_part, fetches, fetching, pieces, through_stage};
 use super::prefetch::prefetch;
-use super::{
-    Axis, Block, CALL_BYTES, Cell, Kernel, LINE, Offsets, Sink, Tiling, VECTOR, is_wide, level,
-};
+use super::{Axis, Block, CALL_BYTES, Cell, Kernel, LINE, Offsets, Tiling, VECTOR, is_wide, level};
 use crate::copy::block::{walk, walk_ahead};
 use crate::copy::stage::with_stages;
 
