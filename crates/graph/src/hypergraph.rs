@@ -1,5 +1,7 @@
 //! The store behind both graphs: nodes, edges and the ordered links between them.
 
+use std::iter::once_with;
+
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -223,7 +225,9 @@ impl<N, E> Hypergraph<N, E> {
     /// are edges, ordered by the slot that the node holds in each and then by when they were linked.
     pub fn neighbours(&self, tag: Tag<N>, direction: Direction) -> Result<Vec<Tag<N>>, GraphError> {
         self.entry(tag)?;
-        Ok(self.ordered(tag, direction).into_vec())
+        let mut tags = Vec::new();
+        self.for_each_ordered(tag, direction, |tag| tags.push(tag));
+        Ok(tags)
     }
 
     /// Deletes an element and its links, and returns it. An edge that loses a node lives on with
@@ -288,17 +292,26 @@ impl<N, E> Hypergraph<N, E> {
 
     /// As `neighbours`, but none for a missing element.
     pub(crate) fn ordered(&self, tag: Tag<N>, direction: Direction) -> Tags<N> {
-        let (mut tags, mut last_slot, mut is_sorted) = (Tags::new(), 0, true);
-        for link in self.links(tag, direction) {
-            is_sorted &= std::mem::replace(&mut last_slot, link.slot) <= link.slot;
-            tags.push(Tag::at(link.index as usize));
-        }
-        if is_sorted {
-            return tags;
+        let mut tags = Tags::new();
+        self.for_each_ordered(tag, direction, |tag| tags.push(tag));
+        tags
+    }
+
+    /// Visits what [`ordered`](Self::ordered) lists. Links are mostly made in slot order.
+    #[inline]
+    pub(crate) fn for_each_ordered(
+        &self,
+        tag: Tag<N>,
+        direction: Direction,
+        mut visit: impl FnMut(Tag<N>),
+    ) {
+        let visit = |link: Link| visit(Tag::at(link.index as usize));
+        if self.links(tag, direction).is_sorted_by_key(|link| link.slot) {
+            return self.links(tag, direction).for_each(visit);
         }
         let mut links: Vec<_> = self.links(tag, direction).collect();
         links.sort_by_key(|link| link.slot);
-        links.iter().map(|link| Tag::at(link.index as usize)).collect()
+        links.into_iter().for_each(visit);
     }
 
     fn links(&self, tag: Tag<N>, direction: Direction) -> impl DoubleEndedIterator<Item = Link> {
@@ -324,9 +337,11 @@ impl<N, E> Hypergraph<N, E> {
         self.entries[index].as_mut().map(|entry| &mut entry.sides[direction as usize])
     }
 
+    #[inline]
     fn push(&mut self, element: Element<N, E>) -> Tag<N> {
         let tag = Tag::at(self.entries.len());
-        self.entries.push(Some(Entry { element, sides: Default::default() }));
+        // Made once there is room, an entry is written in place and not moved there.
+        self.entries.extend(once_with(|| Some(Entry { element, sides: Default::default() })));
         self.len += 1;
         tag
     }

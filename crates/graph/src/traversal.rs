@@ -221,7 +221,9 @@ impl<N, E> Hypergraph<N, E> {
 
     fn descend(&self, tag: Tag<N>, direction: Direction, stack: &mut Vec<Visit<N>>) {
         stack.push(Visit::Leave(tag));
-        stack.extend(self.ordered(tag, direction).iter().rev().copied().map(Visit::Enter));
+        let first = stack.len();
+        self.for_each_ordered(tag, direction, |tag| stack.push(Visit::Enter(tag)));
+        stack[first..].reverse();
     }
 
     /// Whether `tag` is a node, or an edge that `accept`s.

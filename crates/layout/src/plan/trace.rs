@@ -21,13 +21,11 @@ const MAX_PIECES: usize = 256;
 type Row = SmallVec<[usize; 12]>;
 const SOURCE: usize = 0;
 
-#[derive(Clone)]
 struct Digit {
     len: usize,
     weights: Row,
 }
 
-#[derive(Clone)]
 struct Piece {
     is_padding: bool,
     base: Row,
@@ -197,6 +195,15 @@ impl Piece {
         Self { is_padding, base: smallvec![0; sizes.len()], digits: digits.collect() }
     }
 
+    /// With room for the digit that a split adds. `SmallVec::clone` would go number by number.
+    fn copy(&self) -> Self {
+        let mut digits = Vec::with_capacity(self.digits.len() + 1);
+        let copy =
+            |digit: &Digit| Digit { len: digit.len, weights: Row::from_slice(&digit.weights) };
+        digits.extend(self.digits.iter().map(copy));
+        Self { is_padding: self.is_padding, base: Row::from_slice(&self.base), digits }
+    }
+
     fn rows(&mut self) -> impl Iterator<Item = &mut Row> {
         self.digits.iter_mut().map(|digit| &mut digit.weights).chain([&mut self.base])
     }
@@ -214,7 +221,7 @@ impl Piece {
         let remainder = |row: &Row| row[column] % by;
         let slowest = (0..self.digits.len()).max_by_key(|&at| remainder(&self.digits[at].weights));
         let Some(at) = slowest.filter(|_| self.highest(remainder) >= by) else {
-            parts.push(self.clone());
+            parts.push(self.copy());
             return true;
         };
         let (len, step) = (self.digits[at].len, remainder(&self.digits[at].weights));
@@ -229,7 +236,7 @@ impl Piece {
         for (start, outer, inner) in [(0, 1, head), (head, periods, period), (len - tail, 1, tail)]
         {
             if outer * inner > 0 {
-                let mut part = self.clone();
+                let mut part = self.copy();
                 let weights = &self.digits[at].weights;
                 part.base.iter_mut().zip(weights).for_each(|(base, step)| *base += start * step);
                 part.digits[at].len = inner;
