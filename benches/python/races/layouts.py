@@ -11,7 +11,7 @@ import numpy as np
 import tensorbits
 from races import peers
 from races.memory import Array, aligned, buffer, copy, normal, same_bytes
-from races.timing import Entrant, Race, at_each_size
+from races.timing import SIZES, Entrant, Race, at_each_size
 
 
 @dataclass
@@ -99,9 +99,13 @@ def races() -> Iterator[Race]:
 
 
 def every_conversion() -> Iterator[Race]:
-    """Each layout at each whole-byte width, beyond the cache."""
+    """Each layout at each whole-byte width and at 4 bits, beyond the cache."""
     for dtype, name in product(("uint8", "float16", "float32", "float64"), LAYOUTS):
         yield from (race for race in Case(name, dtype).races() if race.values > 1 << 20)
+    for name, is_back in product(LAYOUTS, (False, True)):
+        ends = (LAYOUTS[name].source, name)[:: -1 if is_back else 1]
+        work, count = f"layout 4-bit {' to '.join(ends)}, 32 Mi, out=", SIZES["32 Mi"]
+        yield Race(work, count, partial(packed, name, is_back, count))
 
 
 @lru_cache(maxsize=1)
@@ -130,6 +134,21 @@ def restorers(case: Case, count: int, allocate: bool) -> Iterator[Entrant]:
     run = partial(tensorbits.from_layout, *arguments, out=out)
     yield Entrant("tensorbits", run, partial(same_bytes, plain))
     yield from transposers(stored, tuple(np.argsort(layout.order).tolist()), plain, allocate)
+
+
+def packed(name: str, is_back: bool, count: int) -> Iterator[Entrant]:
+    """Two elements to a byte, which no peer can move."""
+    case = Case(name, "uint8")
+    plain, layout, c0 = case.plain(count) & 15, case.layout, case.c0 and 2 * case.c0
+    stored = plain.reshape(layout.split(*plain.shape, c0)).transpose(layout.order)
+    streams = [aligned(codes[::2] | codes[1::2] << 4) for codes in (plain.ravel(), stored.ravel())]
+    source, expected = reversed(streams) if is_back else streams
+    out = buffer(source.shape, np.uint8)
+    run = partial(tensorbits.to_layout, source, name, layout.source, shape=plain.shape)
+    if is_back:
+        run = partial(tensorbits.from_layout, source, name, plain.shape, layout.source)
+    yield Entrant("tensorbits", partial(run, out=out, bits=4), partial(same_bytes, expected))
+    yield copy(source, np.uint8, allocate=False)
 
 
 def transposers(

@@ -130,7 +130,7 @@ proptest! {
     fn permuted_axes_convert_as_their_indexes_say(
         axes in prop::collection::vec((0..8_u32, prop::sample::select(&[1_u64, 1, 1, 3, 5][..])), 2..7),
         order in Just(Vec::from_iter(0..6_usize)).prop_shuffle(),
-        bits in prop::sample::select(&[8, 8, 16, 32][..]),
+        bits in prop::sample::select(&[4, 8, 16, 32][..]),
     ) {
         let mut room = 1 << 16;
         let dims = Vec::from_iter(axes.into_iter().map(|(twos, odd)| {
@@ -173,6 +173,7 @@ fn large_ragged_tensors_convert_as_their_indexes_say() {
         (Nd, AmdScalesGfx950, &[1301, 487]),
         (Nchw, Nhwc, &[1, 531, 31, 37]),
         (Nchw, Nhwc, &[1, 3, 431, 437]),
+        (Nchw, Nhwc, &[1, 1046, 30, 37]),
         (Nchw, Nc1hwc0, &[3, 67, 53, 59]),
         (Nchw, Hwcn, &[261, 259, 3, 3]),
         (Nchw, FractalZ, &[261, 259, 3, 3]),

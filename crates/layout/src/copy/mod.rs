@@ -2,10 +2,11 @@
 //!
 //! A strided pass is cut into `slab`s of the target, which threads share. A slab's `schedule` walks
 //! each `block` in `tile`s that fit the cache, and a `kernel` moves each tile. Elements under 8 bits
-//! that do not move as whole bytes are `shifted` if their runs are long, and else `packed`: widened
-//! to a byte each on the way.
+//! that do not move as whole bytes are `shifted` if their runs are long, `crossed` if they form
+//! squares of two bytes, and else `packed`: widened to a byte each on the way.
 
 mod block;
+mod crossed;
 mod fill;
 mod gather;
 mod kernel;

@@ -12,6 +12,7 @@ use fearless_simd::Level;
 use tensorbits_minifloat::kernel::level;
 
 use super::block::Block;
+use super::crossed::{self, Crossed};
 use super::kernel::{self, Kernel};
 use super::packed::Tiles;
 use super::{Elements, Strided, fill, packed, shifted};
@@ -34,6 +35,7 @@ enum Step {
     /// How this is best written depends on where the target lies.
     Large(Block),
     Shifted(Block),
+    Crossed(Crossed),
     Packed(Box<Tiles>),
 }
 
@@ -48,7 +50,8 @@ impl Schedule {
         let unpacks = bits < 8
             && range.len() == pass.target_places
             && places.iter().all(|&places| places <= SMALL_TENSOR)
-            && pass.largest().is_some_and(|block| block.in_bytes(bits).is_none());
+            && pass.largest().is_some_and(|block| block.in_bytes(bits).is_none())
+            && !pass.copies.iter().all(|block| crossed::suits(block, bits));
         let bits = if unpacks { 8 } else { bits };
         let is_large = pass.target_places * bits / 8 >= LARGE_BYTES;
         let (mut padding, mut steps) = (Vec::new(), Vec::new());
@@ -60,6 +63,9 @@ impl Schedule {
                 Some(block) if is_large => steps.push(Step::Large(block)),
                 Some(block) => kernel::choose(&block, &mut |it| steps.push(Step::Bytes(it))),
                 None if shifted::suits(&block, bits) => steps.push(Step::Shifted(block)),
+                None if crossed::suits(&block, bits) => {
+                    Crossed::choose(&block, &mut |it| steps.push(Step::Crossed(it)))
+                }
                 None => Tiles::choose(&block, bits, &mut |it| steps.push(Step::Packed(it.into()))),
             });
         }
@@ -82,6 +88,7 @@ impl Schedule {
                 Step::Bytes(kernel) => kernel.run(source, target),
                 Step::Large(block) => kernel::large::copy(block, source, target),
                 Step::Shifted(block) => shifted::copy(block, elements.bits, source, target),
+                Step::Crossed(tiles) => tiles.run(source, target),
                 Step::Packed(tiles) => tiles.run(source, target),
             }
         }

@@ -48,7 +48,7 @@ pub(super) fn fetching(
     let shares: Vec<_> = shares.collect();
     let next_tiles = kernel.calls.iter().step_by(calls).skip(1);
     let mut shares = next_tiles.flat_map(|next| repeat(next.source).zip(&shares));
-    kernel.for_each_call(source, target, |call| {
+    kernel.make_calls(0..kernel.calls.len(), source, target, |call| {
         if let Some((next, share)) = shares.next() {
             share.iter().for_each(|at| prefetch(source, next + at));
         }

@@ -13,10 +13,12 @@ mod shuffle;
 mod stream;
 mod transpose;
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use smallvec::SmallVec;
-use tensorbits_minifloat::kernel::level;
+use tensorbits_minifloat::kernel::{level, pieces};
 
 use self::butterfly::{Butterfly, Cached};
 pub(super) use self::prefetch::{prefetch, prefetch_all};
@@ -108,7 +110,22 @@ impl Kernel {
     }
 
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
-        self.for_each_call(source, target, |call| self.call(call));
+        self.make_calls(0..self.calls.len(), source, target, |call| self.call(call));
+    }
+
+    /// Moves the `tiles` that this kernel was made for, and lets `finish` work on each in the target.
+    pub(super) fn run_tiles(
+        &self,
+        tiles: usize,
+        source: &[u8],
+        target: &mut [u8],
+        finish: impl Fn(&mut [u8]),
+    ) {
+        for calls in pieces(0..self.calls.len(), self.calls.len() / tiles) {
+            let start = self.calls[calls.start].target;
+            self.make_calls(calls, source, target, |call| self.call(call));
+            finish(&mut target[start..]);
+        }
     }
 
     #[inline]
@@ -121,13 +138,14 @@ impl Kernel {
         }
     }
 
-    fn for_each_call(
+    fn make_calls(
         &self,
+        numbers: Range<usize>,
         source: &[u8],
         target: &mut [u8],
         mut visit: impl FnMut(&mut Call<'_>),
     ) {
-        for (number, at) in self.calls.iter().enumerate() {
+        for (number, at) in numbers.clone().zip(&self.calls[numbers]) {
             let later = self.calls.get(number + self.calls_ahead).unwrap_or(at);
             let ahead = Offsets {
                 source: later.source.wrapping_sub(at.source),
