@@ -61,6 +61,18 @@ impl Block {
         }
     }
 
+    /// How many places of the target a stretch spans if it bridges gaps of up to `gap`, and the axes
+    /// along which that repeats.
+    pub(super) fn target_stretches(&self, gap: usize) -> (usize, &[Axis]) {
+        let (mut stretch, mut outer) = (1, &self.axes[..]);
+        while let [slower @ .., axis] = outer
+            && axis.target - stretch <= gap
+        {
+            (stretch, outer) = (stretch + (axis.len - 1) * axis.target, slower);
+        }
+        (stretch, outer)
+    }
+
     /// This block of `bits`-bit elements as one of bytes, unless it splits a byte.
     pub(super) fn in_bytes(&self, bits: usize) -> Option<Self> {
         let bytes = |count: usize| (count * bits).is_multiple_of(8).then_some(count * bits / 8);

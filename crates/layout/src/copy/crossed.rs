@@ -21,7 +21,6 @@ const LOW_HALVES: u64 = 0x0F0F_0F0F_0F0F_0F0F;
 /// Copies tiles of one shape.
 pub(super) struct Crossed {
     kernel: Kernel,
-    tiles: usize,
     /// Where each run of first bytes starts in a tile of the target.
     firsts: Vec<usize>,
     run: usize,
@@ -41,7 +40,7 @@ pub(super) fn suits(block: &Block, bits: usize) -> bool {
         && block.axes.iter().all(keeps_bytes)
         && block.axes.iter().any(|axis| axis.source == 1)
         && block.axes.iter().any(|axis| axis.target == 1)
-        && target_runs(&squares(block).0).0 >= SHORTEST_RUN
+        && squares(block).0.target_stretches(0).0 >= SHORTEST_RUN
 }
 
 impl Crossed {
@@ -49,18 +48,21 @@ impl Crossed {
     pub(super) fn choose(block: &Block, visit: &mut dyn FnMut(Self)) {
         let (squares, pair) = squares(block);
         Tiling::new(&squares, 8).parts(&squares, &mut |tile, repeats| {
-            let ((run, outer), mut firsts) = (target_runs(&tile), Vec::new());
+            let ((run, outer), mut firsts) = (tile.target_stretches(0), Vec::new());
             walk(outer, 0, 0, &mut |_, first| firsts.push(first));
             let bytes =
                 Block::new(tile.source, tile.target, tile.axes.iter().copied().chain([pair]));
-            let (kernel, tiles) =
-                (Kernel::new(&bytes, repeats), repeats.iter().map(|axis| axis.len).product());
-            visit(Self { kernel, tiles, firsts, run, distance: pair.target });
+            visit(Self {
+                kernel: Kernel::new(&bytes, repeats),
+                firsts,
+                run,
+                distance: pair.target,
+            });
         });
     }
 
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
-        self.kernel.run_tiles(self.tiles, source, target, |tile| {
+        self.kernel.run_tiles(source, target, |tile| {
             dispatch!(level(), simd => match self.run {
                 ..16 => self.trade(tile, |bytes| {
                     traded(bytes.map(u64::from_le_bytes), LOW_HALVES).map(u64::to_le_bytes)
@@ -140,15 +142,4 @@ fn squares(block: &Block) -> (Block, Axis) {
         }
     }
     (Block::new(block.source / 2, block.target / 2, axes), pair)
-}
-
-/// How many bytes lie side by side in the target, and the axes along which that repeats.
-fn target_runs(block: &Block) -> (usize, &[Axis]) {
-    let (mut run, mut outer) = (1, &block.axes[..]);
-    while let [slower @ .., axis] = outer
-        && axis.target == run
-    {
-        (run, outer) = (run * axis.len, slower);
-    }
-    (run, outer)
 }

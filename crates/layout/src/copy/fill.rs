@@ -1,6 +1,6 @@
 //! Writes padding.
 
-use super::block::{Block, span, walk};
+use super::block::{Block, walk};
 use super::{Elements, GROUP};
 
 /// Filling a gap of up to this many bytes is cheaper than starting another stretch.
@@ -10,13 +10,7 @@ const PATTERN: usize = 192;
 
 /// Fills the places of `block`, and perhaps others near them.
 pub(super) fn at_least(block: &Block, elements: Elements, target: &mut [u8]) {
-    let mut outer = &block.axes[..];
-    let mut stretch = 1;
-    while let [slower @ .., axis] = outer
-        && elements.bytes(axis.target - stretch) <= MAX_GAP
-    {
-        (outer, stretch) = (slower, span(&block.axes[slower.len()..], |axis| axis.target));
-    }
+    let (stretch, outer) = block.target_stretches(MAX_GAP * 8 / elements.bits);
     let (bytes, period) = period(elements);
     let is_uniform = bytes[..period].iter().all(|&byte| byte == bytes[0]);
     let pattern = (!is_uniform).then(|| {

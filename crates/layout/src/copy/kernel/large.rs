@@ -25,24 +25,22 @@ pub(super) fn copy_part(tile: &Block, repeats: &[Axis], source: &[u8], target: &
     let kernel = Kernel::new(tile, repeats);
     match kernel.cell {
         Cell::Butterfly(_) => {
-            fetching(&kernel, tile, repeats, source, target, |call| kernel.call(call));
+            fetching(&kernel, tile, source, target, |call| kernel.call(call));
         }
         _ => kernel.run(source, target),
     }
 }
 
-/// Visits the calls of `kernel`, which was made for `tile` and `repeats`. It fetches in the order of
-/// its loads, which is too scattered for memory. So before each call comes a share of the next tile.
+/// Visits the calls of `kernel`, which was made for `tile`. It fetches in the order of its loads,
+/// which is too scattered for memory. So before each call comes a share of the next tile.
 pub(super) fn fetching(
     kernel: &Kernel,
     tile: &Block,
-    repeats: &[Axis],
     source: &[u8],
     target: &mut [u8],
     visit: impl Fn(&mut Call<'_>),
 ) {
-    let calls = kernel.calls.len() / repeats.iter().map(|axis| axis.len).product::<usize>();
-    let fetches = fetches(tile);
+    let (calls, fetches) = (kernel.calls_per_tile, fetches(tile));
     let shares =
         (0..calls).map(|at| &fetches[at * fetches.len() / calls..(at + 1) * fetches.len() / calls]);
     let shares: Vec<_> = shares.collect();

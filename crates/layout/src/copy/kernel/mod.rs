@@ -80,6 +80,7 @@ pub(super) struct Kernel {
     cell: Cell,
     cells: Vec<Offsets>,
     calls: Vec<Offsets>,
+    calls_per_tile: usize,
     /// How many calls ahead memory is fetched.
     calls_ahead: usize,
 }
@@ -104,24 +105,19 @@ impl Kernel {
         let cell_bytes = (tile.len() / count(&loops)).max(1);
         let cells = table(&mut loops, (bytes / cell_bytes).min(CELLS_PER_CALL));
         let calls_ahead = (CALL_BYTES / (cells.len() * cell_bytes)).clamp(1, 4);
+        let calls_per_tile = count(&loops);
         let outer: Loops = repeats.iter().copied().map(Steps::each).chain(loops).collect();
         let calls = offsets_from(Offsets { source: tile.source, target: tile.target }, &outer);
-        Self { level, cell, cells, calls, calls_ahead }
+        Self { level, cell, cells, calls, calls_per_tile, calls_ahead }
     }
 
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
         self.make_calls(0..self.calls.len(), source, target, |call| self.call(call));
     }
 
-    /// Moves the `tiles` that this kernel was made for, and lets `finish` work on each in the target.
-    pub(super) fn run_tiles(
-        &self,
-        tiles: usize,
-        source: &[u8],
-        target: &mut [u8],
-        finish: impl Fn(&mut [u8]),
-    ) {
-        for calls in pieces(0..self.calls.len(), self.calls.len() / tiles) {
+    /// Moves the tiles, and lets `finish` work on each in the target.
+    pub(super) fn run_tiles(&self, source: &[u8], target: &mut [u8], finish: impl Fn(&mut [u8])) {
+        for calls in pieces(0..self.calls.len(), self.calls_per_tile) {
             let start = self.calls[calls.start].target;
             self.make_calls(calls, source, target, |call| self.call(call));
             finish(&mut target[start..]);

@@ -73,25 +73,24 @@ pub(super) fn try_copy(block: &Block, source: &[u8], target: &mut [u8]) -> bool 
 /// memory busy while it computes, which a stage does not.
 fn try_lines(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
     let start = target.as_ptr().addr();
-    let [_, from_stage] = through_stage(tile);
-    let (stretch, stretches) = from_stage.runs();
+    let (stretch, stretches) = tile.target_stretches(0);
     let strides = stretches.iter().chain(repeats).map(|axis| axis.target);
     if !is_wide(level()) || strides.chain([start + tile.target, stretch]).any(|at| at % LINE != 0) {
         return false;
     }
     let kernel = Kernel::with_calls_of(SHORT_CALL, tile, repeats);
-    let Kernel { level, cell: Cell::Butterfly(butterfly), cells, calls, .. } = &kernel else {
+    let Kernel { level, cell: Cell::Butterfly(butterfly), cells, calls_per_tile, .. } = &kernel
+    else {
         return false;
     };
     // Steps that do not overlap take every index once, so their pieces are the target's lines.
-    let tiles = repeats.iter().map(|axis| axis.len).product::<usize>();
-    if butterfly.lines().map(|lines| lines * cells.len() * calls.len())
-        != Some(tile.len() / LINE * tiles)
+    if butterfly.lines().map(|lines| lines * cells.len() * calls_per_tile)
+        != Some(tile.len() / LINE)
     {
         return false;
     }
     let fence = Fence;
-    fetching(&kernel, tile, repeats, source, target, |call| butterfly.run(*level, call, &fence));
+    fetching(&kernel, tile, source, target, |call| butterfly.run(*level, call, &fence));
     true
 }
 
