@@ -176,8 +176,9 @@ fn load<S: Simd, V: SimdBase<S, Element = u8>>(simd: S, bytes: &[u8]) -> V {
     if bytes.len() == V::LEN {
         return V::from_slice(simd, bytes);
     }
-    let halves = [&bytes[..HALF], &bytes[bytes.len() - HALF..]];
-    let halves = halves.map(|half| u64::from_ne_bytes(std::array::from_fn(|at| half[at])));
+    // Not `array::map`, which some builds leave as a call in the loop.
+    let word = bytemuck::pod_read_unaligned::<u64>;
+    let halves = [word(&bytes[..HALF]), word(&bytes[bytes.len() - HALF..])];
     V::from_slice(simd, u64x2::load_array(simd, halves).to_bytes().as_slice())
 }
 
