@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod ci;
 mod conformance;
+mod engines;
 mod install;
 mod neon;
 mod python;
@@ -21,6 +22,7 @@ const TASKS: &[Task] = &[
     ("python", "[PYTEST ARGUMENT]...  build and test the Python package, and lint all Python", python::run),
     ("neon", " run the suite and the kernels' tests for 64-bit Arm (needs qemu-user and a cross toolchain)", neon::run),
     ("install", " install from git and from the packaged crates, and use both outside the checkout", install::run),
+    ("engines", "[ARGUMENT]...  install the three loaders and try each architecture, scheme and engine", engines::run),
     ("bench", "[PART]...  run the benchmarks beside the peers and print one table of ratios", bench::run),
 ];
 

@@ -8,6 +8,7 @@ mod checkpoint;
 mod codec;
 mod element;
 mod float_mode;
+mod graph;
 mod layout;
 mod packing;
 mod product;
@@ -45,6 +46,7 @@ mod _native {
         add("FORMATS", FloatFormat::ALL.iter().map(|format| format.name()).collect())?;
         add("SCHEMES", quant::Scheme::ALL.iter().filter_map(|scheme| scheme.name()).collect())?;
         add("LAYOUTS", Layout::ALL.iter().map(|layout| layout.name()).collect())?;
+        crate::graph::register(module)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

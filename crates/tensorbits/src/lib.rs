@@ -3,6 +3,8 @@
 
 #[cfg(feature = "checkpoint")]
 pub use tensorbits_checkpoint as checkpoint;
+#[cfg(feature = "container")]
+pub use tensorbits_container as container;
 #[cfg(feature = "graph")]
 pub use tensorbits_graph as graph;
 #[cfg(feature = "layout")]
@@ -11,7 +13,13 @@ pub use tensorbits_minifloat as minifloat;
 #[cfg(feature = "quant")]
 pub use tensorbits_quant as quant;
 pub use tensorbits_shape as shape;
+#[cfg(feature = "solver")]
+pub use tensorbits_solver as solver;
 pub use tensorbits_tensor as tensor;
+#[cfg(feature = "transformer")]
+pub use tensorbits_transformer as transformer;
+#[cfg(feature = "verify")]
+pub use tensorbits_verify as verify;
 
 /// The most used items of every layer that is turned on.
 pub mod prelude {

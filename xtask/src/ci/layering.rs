@@ -6,15 +6,21 @@ use super::metadata::{FACADE, Package, Workspace};
 
 /// Each crate and those it may use, without their `tensorbits-` prefix. A trailing `?` allows only
 /// an optional dependency.
+#[rustfmt::skip]
 const LAYERS: &[(&str, &[&str])] = &[
+    ("simd", &[]),
     ("shape", &[]),
     ("tensor", &["shape", "minifloat?"]),
-    ("minifloat", &[]),
+    ("minifloat", &["simd"]),
     ("graph", &[]),
-    ("quant", &["minifloat", "tensor", "shape"]),
-    ("layout", &["graph", "tensor", "shape", "minifloat"]),
-    ("checkpoint", &["quant", "layout", "graph", "minifloat", "tensor", "shape"]),
-    (FACADE, &["checkpoint", "quant", "layout", "graph", "minifloat", "tensor", "shape"]),
+    ("quant", &["minifloat", "tensor", "shape", "simd"]),
+    ("layout", &["graph", "tensor", "shape", "minifloat", "simd"]),
+    ("verify", &["quant", "layout", "minifloat", "tensor", "shape", "simd"]),
+    ("solver", &["quant", "minifloat", "simd"]),
+    ("transformer", &["quant", "minifloat", "tensor", "simd"]),
+    ("container", &["tensor", "shape"]),
+    ("checkpoint", &["container", "transformer", "solver", "quant", "layout", "minifloat", "tensor", "shape"]),
+    (FACADE, &["checkpoint", "container", "transformer", "solver", "verify", "quant", "layout", "graph", "minifloat", "tensor", "shape", "simd"]),
     ("cli", &[FACADE]),
     ("python", &[FACADE]),
 ];

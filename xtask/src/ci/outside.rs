@@ -12,7 +12,7 @@ use crate::cargo::{artifacts, cargo, root};
 const STANDALONE: &[(&str, &[&str])] = &[
     ("shape", &["tensorbits_shape"]),
     ("tensor", &["tensorbits_shape", "tensorbits_tensor"]),
-    ("minifloat", &["tensorbits_minifloat"]),
+    ("minifloat", &["tensorbits_minifloat", "tensorbits_simd"]),
     ("graph", &["tensorbits_graph"]),
 ];
 

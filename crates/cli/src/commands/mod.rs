@@ -4,6 +4,8 @@
 mod check;
 mod compare;
 mod dequantize;
+mod diff;
+mod evaluate;
 mod formats;
 mod inspect;
 mod layout;
@@ -18,6 +20,8 @@ pub(crate) enum Command {
     Inspect(inspect::Arguments),
     Check(check::Arguments),
     Compare(compare::Arguments),
+    Evaluate(evaluate::Arguments),
+    Diff(diff::Arguments),
     Formats(formats::Arguments),
     Layout(layout::Arguments),
 }
@@ -30,6 +34,8 @@ impl Command {
             Self::Inspect(arguments) => arguments.run(out),
             Self::Check(arguments) => arguments.run(out),
             Self::Compare(arguments) => arguments.run(out),
+            Self::Evaluate(arguments) => arguments.run(out),
+            Self::Diff(arguments) => arguments.run(out),
             Self::Formats(arguments) => arguments.run(out),
             Self::Layout(arguments) => arguments.run(out),
         }

@@ -1,0 +1,7 @@
+//! The submodule `tensorbits.graph`.
+
+use pyo3::prelude::*;
+
+pub(crate) fn register(_: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}
