@@ -11,7 +11,6 @@ mod floats;
 mod format;
 #[doc(hidden)]
 pub mod kernel;
-mod level;
 mod packed;
 mod packing;
 mod random;
@@ -27,7 +26,6 @@ pub use floats::{
 };
 pub use format::{FloatFormat, Specials, same_name};
 pub use half::{bf16, f16};
-pub use level::SimdLevel;
 pub use packed::{Packed, PackedSlice, PackedSliceMut};
 #[cfg(feature = "std")]
 pub use packing::{pack, unpack};
@@ -36,3 +34,4 @@ pub use random::seeded_bits;
 pub use rounding::{Overflow, Rounding};
 pub use scalar::types::*;
 pub use scalar::{Minifloat, StaticFormat};
+pub use tensorbits_simd::SimdLevel;

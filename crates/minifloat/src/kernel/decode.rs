@@ -2,18 +2,20 @@
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
+use tensorbits_simd::{Stream, streaming};
 
 use super::batch::in_batches;
 use super::convert::{to_bf16, to_f16};
-use super::lanes::{four, from_top_bytes, order_for_widening, prefetch};
+use super::lanes::{four, from_top_bytes, order_for_widening, prefetch, store};
 use super::pack::load_codes;
-use super::sink::Sink;
 use super::tables::{Reading, Shape, Tables};
 use super::{Scales, level};
 use crate::{FloatFormat, FloatType, FloatsMut};
 
 /// How many bytes ahead the codes of a large output are fetched.
 const AHEAD: usize = 2048;
+/// Fewer bytes do not repay the wait for streaming stores.
+const SHORTEST_STREAM: usize = 32 << 10;
 
 /// A format, worked out for the vector loop.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +48,11 @@ impl DecodeKernel<'_> {
     /// whether every code fitted the format's width. A NaN scale must have no payload.
     pub fn run(&self, codes: &[u8], scales: Option<Scales<'_>>, out: FloatsMut<'_>) -> bool {
         let (target, count, mut valid) = (out.float_type(), out.len(), true);
-        let streamed = out.is_streamed() && Sink::suits_streaming(out.as_floats().bytes());
+        let bytes = out.as_floats().bytes().as_ptr_range();
+        let streamed = cfg!(target_arch = "x86_64")
+            && out.is_streamed()
+            && count * target.size() >= SHORTEST_STREAM
+            && bytes.start.addr().is_multiple_of(16);
         let out = (out.into_bytes(), 8 * target.size() as u32);
         in_batches(count, (codes, self.shape.stored_bits), out, |codes, out, last| {
             let mut ones = None;
@@ -75,7 +81,15 @@ impl DecodeKernel<'_> {
                 match (self.shape, target, scales) {$(
                     (Shape { $($field: $value,)* .. }, $target, $($scales)::+ $(($kind($by)))?) => dispatch!(level(), simd => {
                         let shape = Shape { $($field: $value,)* ..self.shape };
-                        shape.decode(simd, self.tables, codes, $($scales)::+ $(($kind($by)))?, $target, Sink::new(out, shape.streamed))
+                        let scales = $($scales)::+ $(($kind($by)))?;
+                        let count = out.len() / $target.size();
+                        if shape.streamed {
+                            streaming(out, #[inline(always)] |out| {
+                                shape.decode(simd, self.tables, codes, scales, $target, count, Sink::Streamed(out, 0))
+                            })
+                        } else {
+                            shape.decode(simd, self.tables, codes, scales, $target, count, Sink::Cached(out))
+                        }
                     }),
                 )*}
             };
@@ -110,6 +124,7 @@ impl DecodeKernel<'_> {
 
 impl Shape {
     #[inline(always)]
+    #[expect(clippy::too_many_arguments, reason = "each may be a constant of the loop")]
     fn decode<S: Simd>(
         self,
         simd: S,
@@ -117,12 +132,13 @@ impl Shape {
         codes: &[u8],
         scales: Option<Scales<'_>>,
         target: FloatType,
-        mut out: Sink<'_>,
+        count: usize,
+        mut out: Sink<'_, '_>,
     ) -> bool {
         let width = S::u8s::LEN;
         let mut seen = S::u8s::splat(simd, 0);
 
-        for index in 0..out.room() / (width * target.size()) {
+        for index in 0..count / width {
             let start = index * width;
             if self.streamed {
                 prefetch(
@@ -152,7 +168,7 @@ fn store_values<S: Simd>(
     scales: Option<Scales<'_>>,
     start: usize,
     target: FloatType,
-    out: &mut Sink<'_>,
+    out: &mut Sink<'_, '_>,
 ) {
     if target == FloatType::F64 {
         // f64 holds each product exactly, even one that f32 would overflow on.
@@ -177,5 +193,31 @@ fn store_values<S: Simd>(
         FloatType::F16 => out.push::<S, _, 2>([to_f16(simd, [a, b]), to_f16(simd, [c, d])]),
         FloatType::Bf16 => out.push::<S, _, 2>([to_bf16::<S>([a, b]), to_bf16::<S>([c, d])]),
         _ => out.push::<S, _, 4>([a, b, c, d]),
+    }
+}
+
+/// Bytes that are written once each, from the front.
+enum Sink<'a, 'b> {
+    /// What is left to write.
+    Cached(&'a mut [u8]),
+    /// The whole, and how much of it is written.
+    Streamed(&'a mut Stream<'b>, usize),
+}
+
+impl Sink<'_, '_> {
+    #[inline(always)]
+    fn push<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(&mut self, vectors: [V; N]) {
+        match self {
+            Self::Cached(rest) => {
+                let out = rest.split_off_mut(..N * S::u8s::LEN).expect("the output has room");
+                store::<S, V, N>(vectors, out);
+            }
+            Self::Streamed(stream, written) => {
+                for vector in vectors {
+                    stream.write(*written, vector.to_bytes().as_slice());
+                    *written += S::u8s::LEN;
+                }
+            }
+        }
     }
 }

@@ -3,63 +3,13 @@
 //! A *group* is four vectors of 32-bit lanes, which narrow to one vector of bytes.
 
 use fearless_simd::prelude::*;
+pub(crate) use tensorbits_simd::four;
+pub use tensorbits_simd::lanes::*;
+pub use tensorbits_simd::prefetch;
 
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 use super::x86;
 use crate::Floats;
-
-/// The bits of an f32 without its sign.
-pub const MAGNITUDE: u32 = 0x7FFF_FFFF;
-/// The exponent field of an f32, and the bits of infinity.
-pub const EXPONENT: u32 = 0x7F80_0000;
-
-/// Builds an array by evaluating the body for each of four indexes. Unlike a closure, the body is
-/// sure to be compiled with the caller's target features.
-macro_rules! four {
-    ($index:ident => $body:expr) => {
-        [
-            {
-                let $index: usize = 0;
-                $body
-            },
-            {
-                let $index: usize = 1;
-                $body
-            },
-            {
-                let $index: usize = 2;
-                $body
-            },
-            {
-                let $index: usize = 3;
-                $body
-            },
-        ]
-    };
-}
-pub(crate) use four;
-
-/// The first vector of `bytes`.
-#[inline(always)]
-pub fn load<S: Simd>(simd: S, bytes: &[u8]) -> S::u8s {
-    S::u8s::from_slice(simd, &bytes[..S::u8s::LEN])
-}
-
-/// The first group of `bytes`.
-#[inline(always)]
-pub fn load_group<S: Simd>(simd: S, bytes: &[u8]) -> [S::u32s; 4] {
-    let bytes = &bytes[..4 * S::u8s::LEN];
-    four!(k => load(simd, &bytes[k * S::u8s::LEN..]).bitcast())
-}
-
-/// Writes `vectors` at the start of `out`.
-#[inline(always)]
-pub fn store<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(vectors: [V; N], out: &mut [u8]) {
-    let out = out[..N * S::u8s::LEN].chunks_exact_mut(S::u8s::LEN);
-    for (vector, out) in vectors.into_iter().zip(out) {
-        vector.to_bytes().store_slice(out);
-    }
-}
 
 /// Memory that will be read next. Fetching it beside the arithmetic hides the wait for it.
 #[derive(Clone, Copy, Debug)]
@@ -86,15 +36,6 @@ impl Upcoming {
             prefetch(group.wrapping_add(line * 16 * self.bytes_per_value));
         }
     }
-}
-
-/// Hints that the line at `address`, which need not be valid, will be used. Only x86 has the hint;
-/// elsewhere the processor is left to find the stream by itself.
-#[inline(always)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    x86::prefetch(address);
-    let _ = address;
 }
 
 /// The lesser of each f32's magnitude and `ceiling`, as bits. A NaN gives anything.

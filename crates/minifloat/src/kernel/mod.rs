@@ -4,8 +4,6 @@
 //! time. The encoder works on f32; most other sources pass through a tile in the L1 cache.
 
 mod batch;
-#[cfg(feature = "std")]
-mod buffer;
 mod convert;
 mod decode;
 mod encode;
@@ -15,15 +13,12 @@ mod pack;
 mod position;
 mod random;
 mod scales;
-mod sink;
 mod tables;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod x86;
 
 use core::ops::Range;
 
-#[cfg(feature = "std")]
-pub use buffer::Buffer;
 pub(crate) use convert::to_f32;
 pub use convert::{convert, stage};
 pub use decode::DecodeKernel;
@@ -33,8 +28,10 @@ pub(crate) use pack::repack;
 pub use position::Grid;
 pub use random::fill_random;
 pub use scales::Scales;
+#[cfg(feature = "std")]
+pub use tensorbits_simd::Buffer;
 
-pub use crate::level::level;
+pub use tensorbits_simd::{level, pieces};
 
 /// The values that are staged at a time.
 pub(crate) const TILE: usize = 1024;
@@ -52,15 +49,4 @@ impl<T: Copy + Default> Tile<T> {
 
 pub(crate) fn tiles(len: usize) -> impl Iterator<Item = Range<usize>> {
     pieces(0..len, TILE)
-}
-
-/// `range` in pieces of `size`, the last of which may be short.
-#[inline]
-pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    let (mut start, end) = (range.start, range.end);
-    core::iter::from_fn(move || {
-        let piece = start..end.min(start.saturating_add(size));
-        start = piece.end;
-        (!piece.is_empty()).then_some(piece)
-    })
 }

@@ -8,7 +8,7 @@ use core::arch::x86_64::*;
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use fearless_simd::prelude::*;
-use fearless_simd::{Avx2, Avx512, Level, kernel};
+use fearless_simd::{Avx2, Avx512, kernel};
 
 use super::lanes::four;
 
@@ -124,19 +124,6 @@ pub(super) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> Opt
             _mm256_unpackhi_epi16
         ),
     })
-}
-
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    kernel!(
-        #[inline(always)]
-        fn run(sse2: Sse2, address: *const u8) {
-            _mm_prefetch::<_MM_HINT_T0>(address.cast());
-        }
-    );
-    if let Some(sse2) = Level::baseline().as_sse2() {
-        run(sse2, address);
-    }
 }
 
 /// A shuffle gives 0 for a negative index, so the changes add up as far as the index's own row.
