@@ -94,7 +94,7 @@ fn bad_requests_are_explained() {
         (nz.fill(16).plan([2, 2], 4).err(), "fits in 4 bits, found 0x10"),
         (nz.plan([2, -1], 8).err(), "known size on axis 1"),
         (nz.plan(TensorShape::scalar(), 8).err(), "at least 1 dim, found 0"),
-        (nz.plan([1 << 59, 1], 8).err(), "found a larger one"),
+        (nz.plan([1_i64 << 59, 1], 8).err(), "found a larger one"),
         (nz.plan([1 << 30, 1 << 30], 16).err(), "found a larger one"),
         (Conversion::new(Nchw, Nhwc).c0(4).plan([1; 4], 8).err(), "nhwc: expected no C0"),
         (Conversion::new(Nchw, Nc1hwc0).plan([1; 3], 8).err(), "expected 4 dims, found 3"),

@@ -1,7 +1,7 @@
 //! Shapes made from other shapes. Partial shapes follow TensorFlow, broadcasting follows NumPy.
 
-use crate::shape::Dims;
-use crate::{Format, ShapeError, TensorShape};
+use crate::shape::to_dims;
+use crate::{Format, Integers, ShapeError, TensorShape};
 
 const UNKNOWN: i64 = TensorShape::UNKNOWN_DIM;
 
@@ -15,23 +15,23 @@ impl TensorShape {
     /// assert_eq!(TensorShape::new([2, 3, 4]).reshape([-1, 4]), Ok(TensorShape::new([6, 4])));
     /// assert!(TensorShape::new([2, 3, 4]).reshape([-1, 5]).is_err());
     /// ```
-    pub fn reshape(&self, dims: impl AsRef<[i64]>) -> Result<Self, ShapeError> {
+    pub fn reshape(&self, dims: impl Integers) -> Result<Self, ShapeError> {
         let elements = self.try_num_elements()?;
-        let mut dims = Dims::from_slice(dims.as_ref());
+        let mut dims = to_dims(dims);
         let Some(axis) = dims.iter().position(|&dim| dim == UNKNOWN) else {
-            let reshaped = Self::new(dims);
+            let reshaped = Self::new(&dims[..]);
             return match reshaped.try_num_elements()? {
                 found if found == elements => Ok(reshaped),
                 found => Err(ShapeError::ElementCount { expected: elements, found }),
             };
         };
         dims[axis] = 1;
-        let others = Self::new(&dims).try_num_elements()?;
+        let others = Self::new(&dims[..]).try_num_elements()?;
         if elements.checked_rem(others) != Some(0) {
             return Err(ShapeError::NotInferable { axis, elements, others });
         }
         dims[axis] = elements / others;
-        Ok(Self::new(dims))
+        Ok(Self::new(&dims[..]))
     }
 
     /// The shape of an elementwise operation on tensors of these two shapes.

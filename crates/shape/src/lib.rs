@@ -7,6 +7,7 @@ extern crate alloc;
 mod algebra;
 mod error;
 mod format;
+mod integer;
 #[cfg(feature = "serde")]
 mod serialize;
 mod shape;
@@ -15,4 +16,5 @@ mod text;
 
 pub use error::{FormatError, ParseShapeError, ShapeError};
 pub use format::Format;
+pub use integer::{Integer, Integers};
 pub use shape::TensorShape;

@@ -7,10 +7,14 @@ use core::ops::Deref;
 use smallvec::SmallVec;
 
 use crate::storage::{INLINE_RANK, Storage};
-use crate::{Format, ShapeError};
+use crate::{Format, Integer, Integers, ShapeError};
 
 /// Dims that are being worked on.
 pub(crate) type Dims = SmallVec<[i64; INLINE_RANK]>;
+
+pub(crate) fn to_dims(numbers: impl Integers) -> Dims {
+    numbers.integers().iter().map(|number| number.to_i64()).collect()
+}
 
 /// The dims of a tensor and the format that they are stored in.
 ///
@@ -32,8 +36,8 @@ impl TensorShape {
 
     /// A shape with these dims, in the format `ND`.
     #[inline(always)]
-    pub fn new(dims: impl AsRef<[i64]>) -> Self {
-        Self(Storage::new(dims.as_ref()))
+    pub fn new(dims: impl Integers) -> Self {
+        Self(Storage::new(dims.integers()))
     }
 
     /// A shape with no dims and one element, in the format `ND`.
@@ -46,11 +50,10 @@ impl TensorShape {
         Self(Storage::UNKNOWN)
     }
 
-    /// A shape from sizes as slices and array libraries count them, in the format `ND`.
-    ///
-    /// Fails if a size does not fit in an `i64`.
+    /// As [`new`](Self::new), but fails if a size does not fit in an `i64`.
     pub fn from_sizes(sizes: impl IntoIterator<Item = usize>) -> Result<Self, ShapeError> {
-        let dims = sizes.into_iter().map(|size| size.try_into().map_err(|_| ShapeError::Overflow));
+        let dims =
+            sizes.into_iter().map(|size| i64::try_from(size).map_err(|_| ShapeError::Overflow));
         dims.collect()
     }
 
@@ -99,10 +102,16 @@ impl TensorShape {
         self.0.dims()
     }
 
+    /// The dims as slices and array libraries count them. Fails unless the shape is fully defined.
+    pub fn to_sizes(&self) -> Result<Vec<usize>, ShapeError> {
+        let size = |&dim| usize::try_from(dim).map_err(|_| ShapeError::Overflow);
+        self.known_dims()?.iter().map(size).collect()
+    }
+
     /// Replaces all dims. The format and the unknown-rank flag stay as they are.
     #[doc(alias = "SetDimSizes")]
     #[inline]
-    pub fn set_dim_sizes(&mut self, dims: impl AsRef<[i64]>) {
+    pub fn set_dim_sizes(&mut self, dims: impl Integers) {
         let flag = self.0.unknown_rank_flag();
         *self = Self::new(dims).with_format(self.format());
         self.set_unknown_rank(flag);
@@ -200,20 +209,22 @@ impl TensorShape {
     /// assert!(TensorShape::new([2, 3, 4]).offset_of(&[1, 3, 0]).is_err());
     /// ```
     #[inline]
-    pub fn offset_of(&self, index: &[i64]) -> Result<i64, ShapeError> {
-        self.checked_offset_of(index).ok_or_else(|| self.index_error(index))
+    pub fn offset_of(&self, index: &(impl Integers + ?Sized)) -> Result<i64, ShapeError> {
+        self.checked_offset_of(index).ok_or_else(|| self.index_error(&to_dims(index)))
     }
 
     /// As [`offset_of`](Self::offset_of), without the reason for a failure.
     #[inline]
-    pub fn checked_offset_of(&self, index: &[i64]) -> Option<i64> {
+    pub fn checked_offset_of(&self, index: &(impl Integers + ?Sized)) -> Option<i64> {
+        let index = index.integers();
         let dims = self.dim_sizes();
         if self.num_elements().is_none() || index.len() != dims.len() {
             return None;
         }
         // An offset in bounds is below the count. Only an empty shape can wrap on the way, and its
         // axis of size 0 refuses every index. As unsigned numbers, negative ones are too large.
-        index.iter().zip(dims).try_fold(0_i64, |offset, (&found, &size)| {
+        index.iter().zip(dims).try_fold(0_i64, |offset, (found, &size)| {
+            let found = found.to_i64();
             ((found as u64) < size as u64).then(|| offset.wrapping_mul(size).wrapping_add(found))
         })
     }
@@ -251,9 +262,9 @@ impl Default for TensorShape {
     }
 }
 
-impl FromIterator<i64> for TensorShape {
-    fn from_iter<I: IntoIterator<Item = i64>>(dims: I) -> Self {
-        Self::new(dims.into_iter().collect::<Dims>())
+impl<I: Integer> FromIterator<I> for TensorShape {
+    fn from_iter<T: IntoIterator<Item = I>>(dims: T) -> Self {
+        Self::new(&dims.into_iter().map(I::to_i64).collect::<Dims>()[..])
     }
 }
 
@@ -264,21 +275,9 @@ impl From<&TensorShape> for TensorShape {
     }
 }
 
-macro_rules! from_dims {
-    ($($([$length:ident])? for $dims:ty;)*) => {$(
-        impl $(<const $length: usize>)? From<$dims> for TensorShape {
-            #[inline]
-            fn from(dims: $dims) -> Self {
-                Self::new(dims)
-            }
-        }
-    )*};
-}
-
-from_dims! {
-    [N] for [i64; N];
-    [N] for &[i64; N];
-    for &[i64];
-    for Vec<i64>;
-    for &Vec<i64>;
+impl<T: Integers> From<T> for TensorShape {
+    #[inline]
+    fn from(dims: T) -> Self {
+        Self::new(dims)
+    }
 }

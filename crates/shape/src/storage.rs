@@ -5,7 +5,7 @@
 
 use alloc::boxed::Box;
 
-use crate::{Format, TensorShape};
+use crate::{Format, Integer, TensorShape};
 
 pub(crate) const INLINE_RANK: usize = 6;
 
@@ -59,8 +59,8 @@ impl Block {
 
     /// With the rank a constant, the copy and the product are straight-line code.
     #[inline(always)]
-    fn of<const RANK: usize>(dims: &[i64], used: Length) -> Self {
-        let dims = &dims[..RANK];
+    fn of<const RANK: usize>(dims: &[impl Integer], used: Length) -> Self {
+        let dims: &[i64; RANK] = &core::array::from_fn(|axis| dims[axis].to_i64());
         let slots = core::array::from_fn(|axis| *dims.get(axis).unwrap_or(&0));
         let (count, axes) = match plain_product(dims).ok_or_else(|| unusual_count(dims)) {
             Err(NO_RANK) => (NO_RANK, Length::Zero),
@@ -110,7 +110,7 @@ impl Storage {
     /// Always inlined, so that a rank known to the caller leaves one arm, and the block is written
     /// where it will stay.
     #[inline(always)]
-    pub(crate) fn new(dims: &[i64]) -> Self {
+    pub(crate) fn new(dims: &[impl Integer]) -> Self {
         let block = match dims.len() {
             0 => Block::SCALAR,
             1 => Block::of::<1>(dims, Length::One),
@@ -128,10 +128,10 @@ impl Storage {
     }
 
     #[inline(always)]
-    fn spilled(dims: &[i64]) -> Self {
-        let spilled = Some(dims.into());
-        let count = plain_product(dims).unwrap_or_else(|| unusual_count(dims));
-        Self { block: Block { count, ..Block::SCALAR }, spilled }
+    fn spilled(dims: &[impl Integer]) -> Self {
+        let dims: Box<[i64]> = dims.iter().map(|dim| dim.to_i64()).collect();
+        let count = plain_product(&dims).unwrap_or_else(|| unusual_count(&dims));
+        Self { block: Block { count, ..Block::SCALAR }, spilled: Some(dims) }
     }
 
     #[inline]

@@ -43,7 +43,7 @@ fn offsets_pass_32_bits() {
 
 #[test]
 fn an_empty_shape_holds_no_index_however_large_its_other_dims() {
-    let found = TensorShape::new([1 << 62, 1 << 62, 0]).offset_of(&[1 << 61, 5, 0]);
+    let found = TensorShape::new([1_i64 << 62, 1 << 62, 0]).offset_of(&[1_i64 << 61, 5, 0]);
     assert_eq!(found, Err(ShapeError::IndexOutOfBounds { axis: 2, size: 0, found: 0 }));
 }
 

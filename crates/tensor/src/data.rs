@@ -23,7 +23,7 @@ enum Storage<'a> {
 impl<'a> Data<'a> {
     /// Borrows `len` bytes of foreign memory for reading. `None` if `pointer` is null.
     ///
-    /// For memory that is to be written, convert from a `&mut [u8]` instead.
+    /// For memory that is to be written, use [`from_raw_parts_mut`](Self::from_raw_parts_mut).
     ///
     /// # Safety
     ///
@@ -49,6 +49,35 @@ impl<'a> Data<'a> {
         // SAFETY: the pointer is not null, bytes need no alignment, and the caller vouches for the
         // extent, the lifetime and the absence of writes.
         Some(unsafe { core::slice::from_raw_parts(pointer, len) }.into())
+    }
+
+    /// Borrows `len` bytes of foreign memory for reading and writing, as a kernel's output. `None`
+    /// if `pointer` is null.
+    ///
+    /// # Safety
+    ///
+    /// Unless it is null, `pointer` must point to `len` initialised bytes within one allocation
+    /// that the CPU can read and write. During `'a` nothing else may free, read or change them. No
+    /// alignment is needed.
+    ///
+    /// ```
+    /// use tensorbits_tensor::{Data, DataType, Tensor};
+    ///
+    /// let mut output = [0_i32; 2];
+    /// // SAFETY: `output` has eight bytes, and is not used until `data` is gone.
+    /// let data = unsafe { Data::from_raw_parts_mut(output.as_mut_ptr().cast(), 8) }.unwrap();
+    /// Tensor::new("y", DataType::Int32, [2], data)?.as_mut_slice::<i32>()?.fill(7);
+    /// assert_eq!(output, [7, 7]);
+    /// # Ok::<(), tensorbits_tensor::TensorError>(())
+    /// ```
+    #[allow(unsafe_code, reason = "this is the foreign boundary")]
+    pub unsafe fn from_raw_parts_mut(pointer: *mut u8, len: usize) -> Option<Self> {
+        if pointer.is_null() {
+            return None;
+        }
+        // SAFETY: the pointer is not null, bytes need no alignment, and the caller vouches for the
+        // extent, the lifetime and the absence of other accesses.
+        Some(unsafe { core::slice::from_raw_parts_mut(pointer, len) }.into())
     }
 
     /// Whether the bytes are owned rather than borrowed.

@@ -104,6 +104,9 @@ data_types! {
     Float4E1M2: "float4_e1m2", 4, (41, "DT_FLOAT4_E1M2"), _, _, _;
     /// Huawei's 4-bit float. Only Ascend's graph engine knows its number.
     HiFloat4: "hifloat4", 4, (42, "DT_HIFLOAT4"), _, _, _;
+    /// The 32 bits that scale a block of 64 `hifloat4` values. Only Ascend's operators know its
+    /// number.
+    HiFloat4Scale: "hifloat4_scale", 32, (43, "DT_HIFLOAT4_SCALE"), _, _, _;
     /// A signed 2-bit integer.
     Int2: "int2", 2, (31, "DT_INT2"), _, 0, 26;
     /// A signed 4-bit integer.

@@ -100,7 +100,7 @@ impl<'a> TensorDesc<'a> {
     }
 
     /// Borrows or takes over `data` without a copy. The data size stays as it is. For a foreign
-    /// pointer, see [`Data::from_raw_parts`].
+    /// pointer, see [`Data::from_raw_parts`] and [`Data::from_raw_parts_mut`].
     #[doc(alias = "SetData")]
     pub fn set_data(&mut self, data: impl Into<Data<'a>>) {
         self.data = Some(data.into());
@@ -145,14 +145,32 @@ impl<'a> TensorDesc<'a> {
     /// is not empty has no data. To keep the descriptor either way, use [`view`](Self::view).
     pub fn validate(self) -> Result<Tensor<'a>, TensorError> {
         let size = self.checked_size().map_err(|kind| TensorError::new(&self.name, kind))?;
-        let data = self.data.unwrap_or_else(|| Data::from(&[0_u8; 0]));
+        let data = self.data.unwrap_or_else(|| Data::from(<&mut [u8]>::default()));
         Ok(Tensor::assemble(self.name, self.data_type, self.shape, size, data))
     }
 
-    /// As [`validate`](Self::validate), but the tensor borrows from the descriptor.
+    /// As [`validate`](Self::validate), but the tensor borrows from the descriptor, for reading.
     pub fn view(&self) -> Result<Tensor<'_>, TensorError> {
-        let (name, data) = (self.name().into(), self.data().map(Data::from));
-        TensorDesc { name, data, shape: self.shape.clone(), ..*self }.validate()
+        let data = self.data().map(Data::from);
+        TensorDesc { name: self.name().into(), data, shape: self.shape.clone(), ..*self }.validate()
+    }
+
+    /// As [`view`](Self::view), but writes to the tensor reach the descriptor's data.
+    ///
+    /// Also fails if that data was set as a shared borrow.
+    pub fn view_mut(&mut self) -> Result<Tensor<'_>, TensorError> {
+        let name = &*self.name;
+        let read_only = || TensorError::new(name, TensorErrorKind::ReadOnly);
+        let data =
+            self.data.as_mut().map(|data| data.as_mut().ok_or_else(read_only)).transpose()?;
+        let desc = TensorDesc {
+            name: name.into(),
+            shape: self.shape.clone(),
+            data_type: self.data_type,
+            data_size: self.data_size,
+            data: data.map(Data::from),
+        };
+        desc.validate()
     }
 
     fn checked_size(&self) -> Result<Size, TensorErrorKind> {

@@ -2,12 +2,12 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use core::fmt;
 
-use crate::{DataType, ShapeError};
+use crate::{DataType, ShapeError, TensorShape};
 
 /// Something is wrong with a tensor, or with what was asked of it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("tensor {:?}: {}", .0.tensor, .0.kind)]
 pub struct TensorError(Box<Details>);
 
 /// Boxed, so that reading an element returns its result in registers.
@@ -15,12 +15,34 @@ pub struct TensorError(Box<Details>);
 struct Details {
     tensor: String,
     kind: TensorErrorKind,
+    /// The expected and the found shape, where their ranks differ.
+    shapes: Option<[TensorShape; 2]>,
+}
+
+impl fmt::Display for TensorError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { tensor, kind, shapes } = &*self.0;
+        write!(f, "tensor {tensor:?}: ")?;
+        let Some([expected, found]) = shapes else { return kind.fmt(f) };
+        write!(f, "expected shape {expected} of rank {}, ", expected.dim_sizes().len())?;
+        write!(f, "found {found} of rank {}", found.dim_sizes().len())
+    }
 }
 
 impl TensorError {
     #[cold]
     pub(crate) fn new(tensor: &str, kind: impl Into<TensorErrorKind>) -> Self {
-        Self(Box::new(Details { tensor: tensor.into(), kind: kind.into() }))
+        Self(Box::new(Details { tensor: tensor.into(), kind: kind.into(), shapes: None }))
+    }
+
+    /// The error for a tensor whose shape is not the one required.
+    #[cold]
+    pub(crate) fn of_shapes(tensor: &str, error: ShapeError, shapes: [&TensorShape; 2]) -> Self {
+        let mut this = Self::new(tensor, error);
+        if matches!(error, ShapeError::RankMismatch { .. }) {
+            this.0.shapes = Some(shapes.map(TensorShape::clone));
+        }
+        this
     }
 
     /// The name of the tensor.
@@ -54,6 +76,21 @@ pub enum TensorErrorKind {
     /// The data is longer or shorter than the shape says.
     #[error("expected {expected} bytes for {elements} elements of {data_type}, found {found}")]
     DataLength { expected: u64, found: u64, elements: i64, data_type: DataType },
+    /// A slice or a `Vec` has more or fewer values than the shape says.
+    #[error("expected {expected} values to fill the shape, found {found}")]
+    ValueCount { expected: usize, found: usize },
+    /// The data is behind a shared borrow, so a write could not reach it.
+    #[error(
+        "expected writable data, found a shared borrow; lend the data mutably, or copy it with \
+         make_mut"
+    )]
+    ReadOnly,
+    /// A code has more bits than an element.
+    #[error("expected a code of at most {bits} bits, found {found:#x}")]
+    Code { bits: u32, found: u128 },
+    /// A byte of a `bool` tensor is neither 0 nor 1, which no Rust `bool` can be.
+    #[error("expected 0 or 1 in each bool, found {found} at position {position}")]
+    NotABool { position: usize, found: u8 },
     /// A descriptor has elements but no data.
     #[error("expected {expected} bytes of data, found none set")]
     MissingData { expected: u64 },

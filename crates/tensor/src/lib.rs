@@ -16,11 +16,11 @@ mod tensor;
 pub use data::Data;
 pub use data_type::{DataType, DlpackType};
 pub use desc::TensorDesc;
-pub use element::{Element, SliceElement};
+pub use element::{Element, NativeElement, SliceElement, WritableElement};
 pub use error::{ParseDataTypeError, TensorError, TensorErrorKind};
 pub use half::{bf16, f16};
 pub use tensor::Tensor;
-pub use tensorbits_shape::{Format, ShapeError, TensorShape};
+pub use tensorbits_shape::{Format, Integer, Integers, ShapeError, TensorShape};
 
 /// The types under the names that AICPU gives them, for porting kernels.
 pub mod aicpu {

@@ -4,7 +4,10 @@ use alloc::borrow::Cow;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use crate::{Data, DataType, Format, SliceElement, TensorError, TensorErrorKind, TensorShape};
+use crate::{
+    Data, DataType, Format, Integers, NativeElement, SliceElement, TensorError, TensorErrorKind,
+    TensorShape,
+};
 
 /// A named tensor whose dims are all known and whose data holds exactly their elements.
 ///
@@ -13,6 +16,9 @@ use crate::{Data, DataType, Format, SliceElement, TensorError, TensorErrorKind, 
 ///
 /// Owned data is always aligned for its elements. Borrowed data may lie anywhere, as it does in a
 /// file: only [`as_slice`](Self::as_slice) and [`as_mut_slice`](Self::as_mut_slice) mind.
+///
+/// Writes go to the data that the tensor was given. Over a shared borrow they are refused, unless
+/// [`make_mut`](Self::make_mut) has made a copy.
 ///
 /// `'a` covers both the name and the data. `==` compares the name, shape, type and bytes.
 #[derive(Debug)]
@@ -47,8 +53,9 @@ impl Size {
     /// Checks that `found` bytes are exactly this much.
     #[inline]
     pub(crate) fn require(self, found: u64, data_type: DataType) -> Result<Self, TensorErrorKind> {
-        let (expected, elements) = (self.bytes as u64, self.elements as i64);
+        let expected = self.bytes as u64;
         if found != expected {
+            let elements = self.elements as i64;
             return Err(TensorErrorKind::DataLength { expected, found, elements, data_type });
         }
         Ok(self)
@@ -68,7 +75,9 @@ impl<'a> Tensor<'a> {
         shape: impl Into<TensorShape>,
         data: impl Into<Data<'a>>,
     ) -> Result<Self, TensorError> {
-        let (name, shape, data) = (name.into(), shape.into(), data.into());
+        let name = name.into();
+        let shape = shape.into();
+        let data = data.into();
         let size = Size::of(&shape, data_type)
             .and_then(|size| size.require(data.len() as u64, data_type))
             .map_err(|kind| TensorError::new(&name, kind))?;
@@ -97,7 +106,8 @@ impl<'a> Tensor<'a> {
         shape: impl Into<TensorShape>,
         data: impl Into<Data<'a>>,
     ) -> Result<Self, TensorError> {
-        let (name, shape) = (name.into(), shape.into());
+        let name = name.into();
+        let shape = shape.into();
         match shape.dim_sizes().iter().position(|&dim| dim == 0) {
             Some(axis) if !shape.unknown_rank() => {
                 Err(TensorError::new(&name, TensorErrorKind::ZeroDim { axis }))
@@ -106,24 +116,50 @@ impl<'a> Tensor<'a> {
         }
     }
 
-    /// Borrows `elements`. Fails as [`new`](Self::new) does.
+    /// Borrows `elements` for reading. Fails as [`new`](Self::new) does.
     #[inline]
-    pub fn from_slice<T: SliceElement>(
+    pub fn from_slice<T: NativeElement>(
         name: impl Into<Cow<'a, str>>,
         shape: impl Into<TensorShape>,
         elements: &'a [T],
     ) -> Result<Self, TensorError> {
-        Self::new(name, T::DATA_TYPE, shape, elements)
+        Self::from_values::<T>(name.into(), shape.into(), elements.into())
+    }
+
+    /// Borrows `elements` for reading and writing. Fails as [`new`](Self::new) does.
+    #[inline]
+    pub fn from_mut_slice<T: SliceElement>(
+        name: impl Into<Cow<'a, str>>,
+        shape: impl Into<TensorShape>,
+        elements: &'a mut [T],
+    ) -> Result<Self, TensorError> {
+        Self::from_values::<T>(name.into(), shape.into(), elements.into())
     }
 
     /// Takes over `elements` without a copy. Fails as [`new`](Self::new) does.
     #[inline]
-    pub fn from_vec<T: SliceElement>(
+    pub fn from_vec<T: NativeElement>(
         name: impl Into<Cow<'a, str>>,
         shape: impl Into<TensorShape>,
         elements: Vec<T>,
     ) -> Result<Self, TensorError> {
-        Self::new(name, T::DATA_TYPE, shape, elements)
+        Self::from_values::<T>(name.into(), shape.into(), T::into_data(elements))
+    }
+
+    /// As `new`, but a wrong length is reported in values, as the caller counts them.
+    #[inline]
+    fn from_values<T: NativeElement>(
+        name: Cow<'a, str>,
+        shape: TensorShape,
+        data: Data<'a>,
+    ) -> Result<Self, TensorError> {
+        let size = Size::of(&shape, T::DATA_TYPE).map_err(|kind| TensorError::new(&name, kind))?;
+        if data.len() != size.bytes {
+            let found = data.len() / size_of::<T>();
+            let kind = TensorErrorKind::ValueCount { expected: size.elements, found };
+            return Err(TensorError::new(&name, kind));
+        }
+        Ok(Self::assemble(name, T::DATA_TYPE, shape, size, data))
     }
 
     /// A tensor whose bits are all zero. Large ones take no memory until they are written.
@@ -135,7 +171,8 @@ impl<'a> Tensor<'a> {
         data_type: DataType,
         shape: impl Into<TensorShape>,
     ) -> Result<Self, TensorError> {
-        let (name, shape) = (name.into(), shape.into());
+        let name = name.into();
+        let shape = shape.into();
         let size = Size::of(&shape, data_type).map_err(|kind| TensorError::new(&name, kind))?;
         let data = Data::zeroed(size.bytes, data_type.alignment()).ok_or_else(|| {
             let elements = size.elements as i64;
@@ -160,6 +197,11 @@ impl<'a> Tensor<'a> {
     #[inline]
     pub fn dims(&self) -> &[i64] {
         self.shape.dim_sizes()
+    }
+
+    /// The dims as slices and array libraries count them.
+    pub fn sizes(&self) -> Vec<usize> {
+        self.dims().iter().map(|&dim| dim as usize).collect()
     }
 
     /// The number of dims.
@@ -192,10 +234,12 @@ impl<'a> Tensor<'a> {
     }
 
     /// Checks the shape against `expected`, in which -1 matches any size. Formats are not
-    /// compared. The error tells a wrong rank from a wrong size, and names the axis.
+    /// compared. For a wrong rank the error gives both shapes, and for a wrong size the axis.
     #[inline]
     pub fn require_shape(&self, expected: impl Into<TensorShape>) -> Result<(), TensorError> {
-        self.shape.require(&expected.into()).map_err(|error| self.error(error))
+        let expected = expected.into();
+        let refusal = |error| TensorError::of_shapes(&self.name, error, [&expected, &self.shape]);
+        self.shape.require(&expected).map_err(refusal)
     }
 
     /// Checks the type of the elements.
@@ -218,13 +262,33 @@ impl<'a> Tensor<'a> {
         &self.data[..self.size.bytes]
     }
 
-    /// The data, for writing. Data behind a shared borrow is copied first, as by `Cow::to_mut`.
+    /// The data, for writing. Fails if it is behind a shared borrow.
     #[inline]
+    pub fn try_bytes_mut(&mut self) -> Result<&mut [u8], TensorError> {
+        writable(&self.name, &mut self.data, self.size)
+    }
+
+    /// The data of a tensor that is known to be writable, such as a [`zeroed`](Self::zeroed) one.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_bytes_mut`](Self::try_bytes_mut) fails.
+    #[inline]
+    #[track_caller]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
+        match self.try_bytes_mut() {
+            Ok(bytes) => bytes,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Makes the tensor writable, by copying its data if that is behind a shared borrow. Later
+    /// writes go to the copy.
+    pub fn make_mut(&mut self) -> &mut Self {
         if self.data.as_mut().is_none() {
             self.data = self.data.to_aligned(self.size.bytes, self.data_type.alignment());
         }
-        &mut self.data.as_mut().expect("the data is no longer shared")[..self.size.bytes]
+        self
     }
 
     /// This tensor under another name.
@@ -242,15 +306,23 @@ impl<'a> Tensor<'a> {
 
     /// Gives the same data other dims, as [`TensorShape::reshape`] does. On failure the tensor
     /// stays as it was.
-    pub fn reshape(&mut self, dims: impl AsRef<[i64]>) -> Result<(), TensorError> {
+    pub fn reshape(&mut self, dims: impl Integers) -> Result<(), TensorError> {
         self.shape = self.shape.reshape(dims).map_err(|error| self.error(error))?;
         Ok(())
     }
 
-    /// A tensor that borrows this one's name and data.
+    /// A tensor that borrows this one's name and data, for reading.
     pub fn view(&self) -> Tensor<'_> {
-        let (name, data) = (self.name().into(), self.bytes().into());
-        Tensor { name, data, shape: self.shape.clone(), ..*self }
+        let data = self.bytes().into();
+        Tensor { name: self.name().into(), data, shape: self.shape.clone(), ..*self }
+    }
+
+    /// A tensor whose writes reach this one's data. Fails if that is behind a shared borrow.
+    pub fn view_mut(&mut self) -> Result<Tensor<'_>, TensorError> {
+        let Self { name, shape, data_type, size, data } = self;
+        let data = writable(name, data, *size)?.into();
+        let name = Cow::Borrowed(&**name);
+        Ok(Tensor { name, shape: shape.clone(), data_type: *data_type, size: *size, data })
     }
 
     /// This tensor without its borrows. Borrowed data is copied, and aligned on the way.
@@ -271,9 +343,23 @@ impl<'a> Tensor<'a> {
     /// The elements as a `Vec`. They are not copied if they came as one, or were allocated here.
     ///
     /// Fails if they are not of type `T`.
-    pub fn into_vec<T: SliceElement>(self) -> Result<Vec<T>, TensorError> {
+    pub fn into_vec<T: NativeElement>(self) -> Result<Vec<T>, TensorError> {
         self.require_data_type(T::DATA_TYPE)?;
-        Ok(self.data.into_vec(self.size.bytes))
+        Ok(T::from_data(self.data, self.size.bytes))
+    }
+}
+
+#[inline]
+fn writable<'b>(
+    name: &str,
+    data: &'b mut Data<'_>,
+    size: Size,
+) -> Result<&'b mut [u8], TensorError> {
+    match data.as_mut() {
+        Some(bytes) => Ok(&mut bytes[..size.bytes]),
+        // An empty tensor has nothing that a write could miss.
+        None if size.bytes == 0 => Ok(&mut []),
+        None => Err(TensorError::new(name, TensorErrorKind::ReadOnly)),
     }
 }
 

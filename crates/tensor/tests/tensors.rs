@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Debug;
 
 use tensorbits_tensor::{
-    DataType, Format, Tensor, TensorDesc, TensorError, TensorErrorKind, TensorShape, bf16,
+    Data, DataType, Format, Tensor, TensorDesc, TensorError, TensorErrorKind, TensorShape, bf16,
 };
 
 const VALUES: [i32; 6] = [10, 11, 12, 20, 21, 22];
@@ -18,7 +18,7 @@ fn matrix() -> Tensor<'static> {
 fn assert_refused(result: Result<impl Debug, TensorError>, expected: &str) {
     let error = result.unwrap_err();
     assert_eq!(error.to_string(), format!("tensor \"m\": {expected}"));
-    assert_eq!((error.tensor_name(), &*error.kind().to_string()), ("m", expected));
+    assert_eq!(error.tensor_name(), "m");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn bad_shapes_types_and_lengths_are_refused() {
     // The first size overflows, and the second is more than any allocator has.
     for (data_type, name) in [(DataType::Float32, "float32"), (DataType::Int8, "int8")] {
         assert_refused(
-            Tensor::zeroed("m", data_type, [1 << 62]),
+            Tensor::zeroed("m", data_type, [1_i64 << 62]),
             &format!(
                 "expected a size that fits in memory, found {} elements of {name}",
                 1_i64 << 62
@@ -71,7 +71,10 @@ fn only_the_strict_constructor_refuses_an_empty_tensor() {
 #[test]
 fn a_wrong_rank_is_told_from_a_wrong_size() {
     assert_eq!(matrix().require_shape([-1, 3]), Ok(()));
-    assert_refused(matrix().require_shape([6]), "expected rank 1, found rank 2");
+    assert_refused(
+        matrix().require_shape([6]),
+        "expected shape [6] of rank 1, found [2,3] of rank 2",
+    );
     assert_refused(matrix().require_shape([2, 2]), "expected size 2 on axis 1, found 3");
 }
 
@@ -83,7 +86,7 @@ fn reading_checks_the_type_the_rank_and_the_bounds() {
     assert_refused(tensor.as_slice::<f32>(), "expected elements of type float32, found int32");
     assert_refused(tensor.get::<i32>(&[0, 3]), "expected an index in 0..3 on axis 1, found 3");
     assert_refused(tensor.get::<i32>(&[0]), "expected an index with 2 coordinates, found 1");
-    assert_refused(tensor.get_1d::<i32>(0), "expected rank 1, found rank 2");
+    assert_refused(tensor.get_1d::<i32>(0), "expected shape [?] of rank 1, found [2,3] of rank 2");
 
     assert!(tensor.reshape([4]).is_err() && tensor == matrix());
     tensor.reshape([-1]).unwrap();
@@ -120,17 +123,109 @@ fn misaligned_data_is_read_but_never_viewed_as_a_slice() {
     assert_eq!(tensor.into_owned().as_slice(), Ok(&VALUES[..]));
 }
 
+const READ_ONLY: &str = "expected writable data, found a shared borrow; lend the data mutably, or \
+                         copy it with make_mut";
+
 #[test]
-fn writes_reach_an_exclusive_borrow_and_spare_a_shared_one() {
+fn writes_reach_an_exclusive_borrow_and_are_refused_on_a_shared_one() {
     let mut values = VALUES;
     let mut shared = Tensor::from_slice("m", [6], &values).unwrap();
-    assert_eq!(shared.bytes().as_ptr(), values.as_ptr().cast());
-    shared.as_mut_slice::<i32>().unwrap()[0] = -1;
+    assert_refused(shared.as_mut_slice::<i32>(), READ_ONLY);
+    assert_refused(shared.try_bytes_mut(), READ_ONLY);
+    assert_refused(shared.set(&[0], -1), READ_ONLY);
+    assert_refused(shared.set_bits(&[0], 1), READ_ONLY);
+    assert_refused(shared.view_mut(), READ_ONLY);
+    shared.make_mut().set(&[0], -1).unwrap();
     assert_eq!((shared.get_1d(0), values), (Ok(-1_i32), VALUES));
 
-    let mut exclusive = Tensor::new("m", DataType::Int32, [6], &mut values).unwrap();
-    exclusive.as_mut_slice::<i32>().unwrap()[0] = -1;
-    assert_eq!(values[..2], [-1, 11]);
+    let mut exclusive = Tensor::from_mut_slice("m", [6], &mut values).unwrap();
+    assert_refused(exclusive.view().as_mut_slice::<i32>(), READ_ONLY);
+    exclusive.make_mut().as_mut_slice::<i32>().unwrap()[0] = -1;
+    exclusive.view_mut().unwrap().set(&[1], -2).unwrap();
+    assert_eq!(values[..3], [-1, -2, 12]);
+}
+
+#[test]
+#[should_panic = "found a shared borrow"]
+fn bytes_mut_never_hands_out_a_copy() {
+    matrix().bytes_mut();
+}
+
+#[test]
+#[allow(unsafe_code, reason = "a ported kernel gets its buffers as pointers")]
+fn a_ported_kernel_writes_its_output_or_is_told_why_not() {
+    fn describe<'a>(data: impl Into<Data<'a>>) -> TensorDesc<'a> {
+        let mut desc = TensorDesc::new();
+        desc.set_name("m");
+        desc.set_data_type(DataType::Int32);
+        desc.set_tensor_shape([2]);
+        desc.set_data(data);
+        desc
+    }
+    let mut output = [0_i32; 2];
+    let mut desc = describe(&mut output);
+    assert_refused(desc.view().unwrap().as_mut_slice::<i32>(), READ_ONLY);
+    desc.view_mut().unwrap().as_mut_slice::<i32>().unwrap().fill(7);
+    drop(desc);
+    assert_eq!(output, [7, 7]);
+
+    let pointer = output.as_mut_ptr().cast::<u8>();
+    // SAFETY: `output` has eight bytes, and only this statement uses them meanwhile.
+    assert_refused(
+        describe(unsafe { Data::from_raw_parts(pointer, 8) }.unwrap()).view_mut(),
+        READ_ONLY,
+    );
+    // SAFETY: as above.
+    let data = unsafe { Data::from_raw_parts_mut(pointer, 8) }.unwrap();
+    describe(data).view_mut().unwrap().set(&[1], 9).unwrap();
+    assert_eq!(output, [7, 9]);
+}
+
+#[test]
+fn a_slice_of_the_wrong_length_is_counted_in_values() {
+    let message = "expected 6 values to fill the shape, found 5";
+    assert_refused(Tensor::from_slice("m", [2, 3], &VALUES[..5]), message);
+    assert_refused(Tensor::from_vec("m", [2, 3], vec![0.0_f64; 5]), message);
+}
+
+#[test]
+fn dims_and_indexes_may_be_of_any_integer_type() {
+    let [rows, columns] = [2_usize, 3];
+    let mut tensor = Tensor::from_vec("m", [rows, columns], VALUES.to_vec()).unwrap();
+    assert_eq!((&tensor, tensor.sizes()), (&matrix(), vec![rows, columns]));
+    assert_eq!(tensor.require_shape(tensor.sizes()), Ok(()));
+    tensor.set(&[rows - 1, columns - 1], -5).unwrap();
+    assert_eq!(tensor.get(&vec![1_u64, 2]), Ok(-5));
+    assert!(tensor.get::<i32>(&[0, usize::MAX]).is_err());
+    assert!(tensor.reshape([usize::MAX]).is_err());
+    tensor.reshape([rows * columns]).unwrap();
+    assert_eq!(tensor.get_1d(rows), Ok(12));
+}
+
+#[test]
+fn packed_elements_are_written_without_touching_their_neighbours() {
+    let mut codes = Tensor::new("m", DataType::Float6E2M3Fn, [4], vec![0xFF_u8; 3]).unwrap();
+    for (at, code) in [(2, 20), (0, 8), (3, 24), (1, 16)] {
+        codes.set_bits(&[at], code).unwrap();
+    }
+    // ONNX's packing of the E2M3 values 1, 2, 3 and 4.
+    assert_eq!(codes.bytes(), [0x08, 0x44, 0x61]);
+    assert_refused(codes.set_bits(&[0], 64), "expected a code of at most 6 bits, found 0x40");
+}
+
+#[test]
+fn bools_are_slices_unless_a_byte_is_neither_0_nor_1() {
+    let mut mask = Tensor::from_vec("m", [3], vec![true, false, false]).unwrap();
+    mask.as_mut_slice::<bool>().unwrap()[1] = true;
+    mask.set(&[0], false).unwrap();
+    assert_eq!(mask, Tensor::from_slice("m", [3], &[false, true, false]).unwrap());
+    mask.bytes_mut()[2] = 0x80;
+    assert_refused(
+        mask.as_slice::<bool>(),
+        "expected 0 or 1 in each bool, found 128 at position 2",
+    );
+    assert_eq!(*mask.elements::<bool>().unwrap(), [false, true, true]);
+    assert_eq!(mask.into_vec(), Ok(vec![false, true, true]));
 }
 
 #[test]
