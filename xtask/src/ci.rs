@@ -1,5 +1,6 @@
 //! `cargo xtask ci`: every check that needs only a Rust toolchain, the quickest first.
 
+mod circles;
 mod layering;
 mod metadata;
 mod no_std;
@@ -24,6 +25,7 @@ type Step = (&'static str, fn(&Workspace) -> Result<()>);
 const STEPS: &[Step] = &[
     ("format", |_| execute(&mut cargo(["fmt", "--all", "--check"]))),
     ("layering", layering::check),
+    ("circles", |_| circles::check()),
     ("clippy", clippy),
     ("test", |workspace| execute(&mut everything(workspace, "test"))),
     ("docs", docs),

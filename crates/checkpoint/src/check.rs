@@ -4,17 +4,24 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use serde::Serialize;
+use tensorbits_container::{CONFIG, Container, Model};
 use tensorbits_minifloat::FloatType;
 
-use crate::convention::{Contents, Convention, Encoded};
-use crate::decode::{Decoding, read_tensor_scale};
-use crate::error::{Error, Finding, FindingKind, Result};
-use crate::model::dtype::wide_type;
-use crate::model::{CONFIG, Model};
+use crate::architecture::family::Family;
+use crate::config::Config;
+use crate::convention::encoded::Encoded;
+use crate::convention::maker::Convention;
+use crate::error::{Error, Result};
+use crate::finding::{Finding, FindingKind};
 use crate::monitor::Monitor;
 use crate::names::{fused_group, layer_of, module_of, split_leaf};
-use crate::selection::{Patterns, Selector};
-use crate::stream::{Stream, Transfer};
+use crate::plain::matrix::Matrix;
+use crate::plain::read::read_tensor_scale;
+use crate::plain::source::{Source, Weight};
+use crate::selection::patterns::Patterns;
+use crate::selection::selector::Selector;
+use crate::stream::workers::Stream;
+use crate::target::Target;
 
 /// What [`check`] found.
 #[derive(Debug, Clone, Serialize)]
@@ -30,28 +37,31 @@ pub struct CheckReport {
 ///
 /// A model that cannot be opened at all is an error, not a finding.
 pub fn check(source: impl AsRef<Path>, monitor: &Monitor) -> Result<CheckReport> {
-    let (model, mut findings) = Model::open_damaged(source.as_ref())?;
-    let contents = Contents::of(&model)?;
+    let model = Model::open(source.as_ref())?;
+    let source = Source::with_findings(&model)?;
+    let mut findings: Vec<_> = model.index_faults.iter().cloned().map(Finding::from).collect();
     // With a shard missing, counts are bound to be off.
     if findings.is_empty() {
-        findings.extend(model.index.as_ref().and_then(|index| index.wrong_size(&model)));
-        findings.extend(size_mismatches(&model));
+        findings.extend(model.wrong_total_size().map(Finding::from));
+        findings.extend(size_mismatches(&source));
     }
-    findings.extend_from_slice(&contents.findings);
-    findings.extend(config_mismatches(&model, &contents)?);
-    findings.extend(fused_mismatches(&model, &contents));
-    findings.extend(bad_values(&model, &contents, monitor)?);
-    Ok(CheckReport { tensors: model.tensors.len(), findings })
+    findings.extend_from_slice(&source.findings);
+    findings.extend(config_mismatches(&source)?);
+    findings.extend(fused_mismatches(&source));
+    findings.extend(bad_values(&source, monitor)?);
+    Ok(CheckReport { tensors: model.entries.len(), findings })
 }
 
 /// Sizes that nearly every decoder's config gives under the same keys.
-fn size_mismatches(model: &Model) -> Vec<Finding> {
+fn size_mismatches(source: &Source<'_>) -> Vec<Finding> {
+    let config = &source.model.config;
+    if config.model_type().and_then(|name| Family::of(&name)).is_none() {
+        return Vec::new();
+    }
     let mut findings = Vec::new();
-    let embedding = model.tensor("model.embed_tokens.weight");
-    let stated = ["vocab_size", "hidden_size"].map(|key| model.setting::<usize>(key));
+    let embedding = source.weight("model.embed_tokens.weight");
+    let stated = ["vocab_size", "hidden_size"].map(|key| config.setting::<usize>(key));
     if let (Some(embedding), [Some(words), Some(width)]) = (embedding, stated)
-        && Selector::knows(model)
-        && wide_type(embedding.dtype).is_some()
         && *embedding.shape != [words, width]
     {
         let message = format!(
@@ -60,11 +70,10 @@ fn size_mismatches(model: &Model) -> Vec<Finding> {
         );
         findings.push(FindingKind::ConfigMismatch.about(&embedding.name, message));
     }
-    let layers = model.tensors.iter().map(|tensor| split_leaf(layer_of(&tensor.name)));
+    let layers = source.model.entries.iter().map(|tensor| split_leaf(layer_of(&tensor.name)));
     let layers: HashSet<_> = layers.filter(|(stack, _)| *stack == "model.layers").collect();
     // More layers than stated are draft heads, which loaders pass over.
-    if let Some(stated) = model.setting::<usize>("num_hidden_layers")
-        && Selector::knows(model)
+    if let Some(stated) = config.setting::<usize>("num_hidden_layers")
         && (1..stated).contains(&layers.len())
     {
         let message = format!("gives {stated} layers, but the tensors make up {}", layers.len());
@@ -73,20 +82,22 @@ fn size_mismatches(model: &Model) -> Vec<Finding> {
     findings
 }
 
-fn config_mismatches(model: &Model, contents: &Contents<'_>) -> Result<Vec<Finding>> {
+fn config_mismatches(source: &Source<'_>) -> Result<Vec<Finding>> {
     let mismatch =
         |subject: &str, message: &str| FindingKind::ConfigMismatch.about(subject, message);
-    let scaled = || contents.encoded.iter().filter(|encoded| encoded.scaling().is_some());
-    let Some(declared) = &contents.declared else {
-        let unstated = scaled().next().filter(|_| model.config.is_some()).map(|encoded| {
-            mismatch(
-                CONFIG,
-                &format!("has no quantization_config, but `{}` is quantised", encoded.name),
-            )
-        });
+    let scaled = || source.encoded().filter(|encoded| encoded.scaling().is_some());
+    let Some(declared) = &source.declared else {
+        let unstated = scaled().next().filter(|_| source.model.container == Container::Folder).map(
+            |encoded| {
+                mismatch(
+                    CONFIG,
+                    &format!("has no quantization_config, but `{}` is quantised", encoded.name),
+                )
+            },
+        );
         return Ok(Vec::from_iter(unstated));
     };
-    if scaled().next().is_none() && contents.findings.is_empty() && !declared.groups.is_empty() {
+    if scaled().next().is_none() && source.findings.is_empty() && !declared.groups.is_empty() {
         return Ok(vec![mismatch(
             CONFIG,
             "describes quantised weights, but no tensor is quantised",
@@ -94,7 +105,12 @@ fn config_mismatches(model: &Model, contents: &Contents<'_>) -> Result<Vec<Findi
     }
 
     let mut findings = Vec::new();
-    let selector = Selector::new(model, Patterns::default(), Patterns::default())?;
+    let selector = Selector::new(
+        source,
+        Target::default_for(source.model.container),
+        Patterns::default(),
+        Patterns::default(),
+    )?;
     let is_ours = declared.convention == Convention::CompressedTensors;
     for Encoded { name, .. } in scaled() {
         let module = module_of(name);
@@ -109,7 +125,7 @@ fn config_mismatches(model: &Model, contents: &Contents<'_>) -> Result<Vec<Findi
                 .push(mismatch(name, "is a quantised embedding, which the config does not target"));
         }
     }
-    for tensor in contents.plain.iter().filter(|tensor| tensor.name.ends_with(".weight")) {
+    for tensor in source.stored().filter(|tensor| tensor.name.ends_with(".weight")) {
         let module = module_of(&tensor.name);
         let is_linear = selector.family.is_some_and(|family| family.is_linear(module))
             || selector.routed_experts(tensor).is_some()
@@ -125,18 +141,18 @@ fn config_mismatches(model: &Model, contents: &Contents<'_>) -> Result<Vec<Findi
 }
 
 /// Engines load fused siblings as one matrix, with one scheme and one tensor scale.
-fn fused_mismatches(model: &Model, contents: &Contents<'_>) -> Vec<Finding> {
-    let quantized = contents.encoded.iter().map(|encoded| {
+fn fused_mismatches(source: &Source<'_>) -> Vec<Finding> {
+    let quantized = source.encoded().map(|encoded| {
         let tensor_scale = encoded.scaling().and_then(|scaling| scaling.tensor_scale);
         // A scale that cannot be read is reported with the values.
-        let state = match tensor_scale.map(|(tensor, _)| read_tensor_scale(model, tensor, 0)) {
+        let state = match tensor_scale.map(|tensor| read_tensor_scale(source.model, tensor, 0)) {
             Some(Ok(scale)) => format!("{} with tensor scale {scale}", encoded.scheme_name()),
             Some(Err(_)) => return None,
             None => encoded.scheme_name(),
         };
         Some((encoded.name, state))
     });
-    let plain = contents.plain.iter().filter(|tensor| tensor.shape.len() == 2);
+    let plain = source.stored().filter(|tensor| tensor.shape.len() == 2);
     let plain = plain.map(|tensor| (&*tensor.name, "not quantised".to_owned()));
     let mut firsts = HashMap::new();
     let mismatches = quantized.flatten().chain(plain).filter_map(|(name, state)| {
@@ -149,13 +165,15 @@ fn fused_mismatches(model: &Model, contents: &Contents<'_>) -> Vec<Finding> {
     mismatches.collect()
 }
 
-fn bad_values(model: &Model, contents: &Contents<'_>, monitor: &Monitor) -> Result<Vec<Finding>> {
-    let floats = || {
-        let tensors = contents.plain.iter().chain(&contents.run_time).copied();
-        tensors.filter(|tensor| wide_type(tensor.dtype).is_some())
+fn bad_values(source: &Source<'_>, monitor: &Monitor) -> Result<Vec<Finding>> {
+    let scales: Vec<_> = source.run_time.iter().map(|e| Weight::stored(source.model, e)).collect();
+    let matrix = |weight| {
+        let matrix = Matrix::whole(weight)?;
+        let float_type = weight.encoded.as_ref().map_or(matrix.float_type, |_| FloatType::F32);
+        Some(Matrix { float_type, ..matrix })
     };
-    let read = contents.encoded.iter().map(|encoded| encoded.codes).chain(floats());
-    let stream = Stream::start(monitor, read.map(|tensor| tensor.bytes()).sum())?;
+    let matrices: Vec<_> = source.weights.iter().chain(&scales).filter_map(matrix).collect();
+    let stream = Stream::start(monitor, matrices.iter().map(Matrix::stored_bytes).sum())?;
     let as_finding = |result| match result {
         Ok(()) => Ok(None),
         Err(Error::Damaged(finding)) => Ok(Some(finding)),
@@ -165,23 +183,15 @@ fn bad_values(model: &Model, contents: &Contents<'_>, monitor: &Monitor) -> Resu
         }
         Err(error) => Err(error),
     };
-    let (mut findings, mut subjects) = (Vec::new(), BTreeSet::new());
-    let mut keep_first = |finding: Option<Finding>| {
-        findings.extend(finding.filter(|finding| subjects.insert(finding.subject.clone())));
-    };
-
-    let decodings = contents.encoded.iter().flat_map(|encoded| {
-        Decoding { model, encoded, float_type: FloatType::F32, sink: None }.pieces()
-    });
+    let mut findings = Vec::new();
+    let mut subjects = BTreeSet::new();
     stream.run(
-        decodings,
-        |(job, matrix), piece, scratch| as_finding(job.run(*matrix, piece, scratch)),
-        |_, _, finding| keep_first(finding),
-    )?;
-    stream.run(
-        floats().flat_map(|tensor| Transfer::tensor(model, tensor, None).finite(true).pieces()),
-        |job, piece, scratch| as_finding(job.run(piece, scratch)),
-        |_, _, finding| keep_first(finding),
+        matrices.iter().flat_map(|matrix| matrix.cut(matrix.stored_unit()).pieces(matrix)),
+        |matrix, piece, scratch| {
+            let values = matrix.read(piece, &mut scratch.reading);
+            as_finding(values.and_then(|values| matrix.ensure_finite(piece, values)))
+        },
+        |_, _, found| findings.extend(found.filter(|one| subjects.insert(one.subject.clone()))),
     )?;
     stream.finish()?;
     Ok(findings)

@@ -5,14 +5,16 @@ use std::path::Path;
 use serde::{Serialize, Serializer};
 use tensorbits_quant::{ErrorFigures, Scheme};
 
-use crate::convention::compressed_tensors;
-use crate::encode::{Target, choose_rule, encode};
+use crate::encode::{Encoding, choose_rule, encode};
 use crate::error::Result;
 use crate::monitor::Monitor;
-use crate::quantize::{Layout, open_plain, stored_scheme};
+use crate::plain::source::open_model;
+use crate::quantize::{Placement, plain_source};
 use crate::report::{LayerLoss, SchemeReport};
-use crate::selection::{Matrix, Patterns, Selector};
-use crate::stream::Stream;
+use crate::selection::patterns::Patterns;
+use crate::selection::selector::{Chosen, Selector};
+use crate::stream::workers::Stream;
+use crate::target::Target;
 
 /// What to [`compare`].
 #[derive(Debug, Clone, Default)]
@@ -71,30 +73,36 @@ pub fn compare(source: impl AsRef<Path>, options: &CompareOptions) -> Result<Com
 fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     let asked = if options.schemes.is_empty() { &Scheme::ALL[..] } else { &options.schemes };
     let schemes = asked.iter().enumerate().filter(|&(at, scheme)| !asked[..at].contains(scheme));
-    let skip = Patterns::new("--skip", &options.skip)?;
-    let include = Patterns::new("--include", &options.include)?;
-    let model = open_plain(source)?;
-    let selector = Selector::new(&model, skip, include)?;
+    let skip = Patterns::new("skip", &options.skip)?;
+    let include = Patterns::new("include", &options.include)?;
+    let model = open_model(source)?;
+    let source = plain_source(&model)?;
+    let target = Target::default_for(model.container);
+    let selector = Selector::new(&source, target, skip, include)?;
 
     // Selections are made one at a time, since each is as large as the model's list of tensors.
-    let (mut matrices, mut reports) = (Vec::<Matrix<'_>>::new(), Vec::<SchemeReport>::new());
+    let mut matrices = Vec::<Chosen<'_>>::new();
+    let mut reports = Vec::<SchemeReport>::new();
     for (_, &scheme) in schemes {
         let selection = selector.select(scheme);
-        let (bytes, payload) = Layout::new(&model, scheme, &selection)
-            .map(|layout| (layout.plan.file_bytes(), layout.payload))?;
+        let (bytes, payload) = Placement::new(&model, target, scheme, &selection)
+            .map(|placed| (placed.plan.file_bytes(), placed.payload))?;
         let rule = choose_rule(scheme, None)?;
         let mut report = SchemeReport::planned(scheme, rule, &selection, bytes, payload);
         let mut earlier = reports.iter().map(|report| &report.quantized.matrices);
-        match earlier.find(|&matrices| *matrices == report.quantized.matrices) {
-            Some(same) => report.quantized.matrices = same.clone(),
-            None => {
-                matrices.extend(selection.chosen);
-                matrices.sort_by_key(|matrix| {
-                    (model.tensors.element_offset(matrix.tensor), matrix.start)
-                });
-                matrices.dedup_by(|a, b| a.name == b.name);
-            }
+        let same = earlier.find(|&matrices| *matrices == report.quantized.matrices).cloned();
+        if same.is_none() || selection.chosen.iter().any(|one| one.unit_tensor_scale) {
+            matrices.extend(selection.chosen);
+            matrices.sort_by_key(|Chosen { matrix, unit_tensor_scale }| {
+                (
+                    source.weights.element_offset(matrix.weight),
+                    matrix.view.first_row,
+                    !unit_tensor_scale,
+                )
+            });
+            matrices.dedup_by(|a, b| a.matrix.name == b.matrix.name);
         }
+        report.quantized.matrices = same.unwrap_or(report.quantized.matrices);
         reports.push(report);
     }
     let widest = reports.iter().max_by_key(|r| r.quantized.len()).expect("there are schemes");
@@ -103,8 +111,9 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     // For each report, its row for each of `matrices` that it has. Both are in the model's order.
     let rows_in = |report: &SchemeReport| {
         let mut rows = report.quantized.matrices.iter().zip(0_u32..).peekable();
-        let row =
-            |matrix: &Matrix<'_>| Some(rows.next_if(|((name, _), _)| *name == matrix.name)?.1);
+        let row = |Chosen { matrix, .. }: &Chosen<'_>| {
+            Some(rows.next_if(|((name, _), _)| *name == matrix.name)?.1)
+        };
         matrices.iter().map(row).collect::<Vec<_>>()
     };
     let rows: Vec<_> = reports.iter().map(rows_in).collect();
@@ -113,18 +122,19 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
             .enumerate()
             .filter_map(move |(report, rows)| Some((report, rows[index]? as usize)))
     };
-    let targets = |index: usize| {
-        let target = |(report, _): (usize, usize)| {
+    let encodings = |index: usize| {
+        let encoding = |(report, _): (usize, usize)| {
             let SchemeReport { scheme, rule, .. } = reports[report];
-            Target { scheme: stored_scheme(&model, scheme, &matrices[index]), rule, sink: None }
+            let scheme = target.stored_scheme(scheme, matrices[index].matrix.float_type);
+            Encoding { scheme, rule, sink: None }
         };
-        places(index).map(target).collect()
+        places(index).map(encoding).collect()
     };
     let no_error = |report: &SchemeReport| vec![ErrorFigures::default(); report.quantized.len()];
     let mut figures: Vec<_> = reports.iter().map(no_error).collect();
     let stream =
-        Stream::start(&options.monitor, matrices.iter().map(|m| m.source_bytes() as u64).sum())?;
-    encode(&model, &matrices, targets, &stream, |index, found| {
+        Stream::start(&options.monitor, matrices.iter().map(|m| m.matrix.stored_bytes()).sum())?;
+    encode(&matrices, encodings, &stream, |index, found| {
         for ((report, row), found) in places(index).zip(found) {
             figures[report][row] = *found;
         }
@@ -134,7 +144,7 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
 
     let schemes = reports.into_iter().zip(figures).map(|(mut result, figures)| {
         result.set_figures(figures);
-        let writable = model.config.is_none() || compressed_tensors::form_of(result.scheme).is_ok();
+        let writable = target.ensure_expressible(result.scheme).is_ok();
         Comparison { result, writable }
     });
     Ok(CompareReport { source_bytes: model.file_bytes(), schemes: schemes.collect() })

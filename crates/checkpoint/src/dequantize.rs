@@ -3,19 +3,17 @@
 use std::path::Path;
 
 use serde::Serialize;
+use tensorbits_container::{Companions, Container, Destination, Output, Planner, Sharding};
 use tensorbits_minifloat::FloatType;
 
-use crate::convention::declared::Declared;
-use crate::convention::{Contents, Convention, Encoded, modelopt, native};
-use crate::decode::Decoding;
+use crate::config::Config;
+use crate::convention::maker::Convention;
+use crate::convention::{modelopt, record};
 use crate::error::{Error, Result};
-use crate::model::dtype::{wide_dtype, wide_type};
-use crate::model::folder::OtherFiles;
-use crate::model::json::JsonObject;
-use crate::model::{DTYPE_KEYS, Model, TEXT_CONFIG};
 use crate::monitor::Monitor;
-use crate::output::{Destination, Output, Planner};
-use crate::stream::{Stream, Transfer};
+use crate::plain::source::{Source, Weight, open_model};
+use crate::stream::workers::Stream;
+use crate::write::{PlainCopy, copy_all};
 
 /// Files that would make a loader take the output for a quantised model, or that tell how it was made.
 const QUANTIZATION_FILES: [&str; 2] = [modelopt::CONFIG, "recipe.yaml"];
@@ -77,88 +75,56 @@ pub fn dequantize(
 }
 
 fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result<DequantizeReport> {
-    let model = &Model::open(source)?;
-    let Contents { encoded, plain, run_time, findings, .. } = Contents::of(model)?;
-    if let Some(finding) = findings.into_iter().next() {
-        return Err(finding.into());
-    } else if encoded.is_empty() {
-        return Err(Error::NotQuantized(source.into()));
+    let model = &open_model(source)?;
+    let source = Source::new(model)?;
+    if source.encoded().next().is_none() {
+        return Err(Error::NotQuantized(model.path.clone()));
     }
-    let stated = model.stated_type();
-    let float_type = options.dtype.or(stated).unwrap_or(FloatType::Bf16);
-    let dtype = wide_dtype(float_type);
+    let stated = model.config.stated_type();
+    let decoded_type = options.dtype.or(stated).unwrap_or(FloatType::Bf16);
     // Where a config gives no type, a loader would guess it, and might round the plain tensors.
-    let floats = plain.iter().filter_map(|tensor| Some((tensor.len(), wide_type(tensor.dtype)?)));
-    let largest = floats.max_by_key(|&(len, _)| len).filter(|_| model.config.is_some());
-    let source_type = stated.or(largest.map(|(_, float_type)| float_type));
-    let output_type = options.dtype.or(source_type).unwrap_or(float_type);
+    let floats = source.stored().filter(|weight| weight.float_type.is_some());
+    let largest = floats.max_by_key(|weight| weight.len()).and_then(|weight| weight.float_type);
+    let model_type = stated.or(largest).filter(|_| model.container == Container::Folder);
+    let output_type = options.dtype.or(model_type).unwrap_or(decoded_type);
     // Tensors in some other type, such as a router's f32 bias, are so on purpose.
-    let convert_to = |dtype| {
-        source_type.filter(|&from| from != output_type && wide_type(dtype) == Some(from))?;
-        Some(output_type)
+    let type_for = |weight: &Weight<'_>| match weight.encoded {
+        Some(_) => Some(decoded_type),
+        None => weight.float_type.filter(|&own| Some(own) == model_type).map(|_| output_type),
     };
+    let mut config = source.plain_config();
+    config.state_type(output_type);
 
-    let mut other_files = OtherFiles::of(model)?;
-    other_files.leave_out(&QUANTIZATION_FILES);
-    let destination = Destination::new(destination, options.force, model, &other_files)?;
+    let mut companions = Companions::of(model)?;
+    companions.leave_out(&QUANTIZATION_FILES);
+    let destination =
+        Destination::new(destination, model.container, options.force, model, &companions)?;
     let mut planner = Planner::default();
-    let add = |e: &Encoded<'_>| planner.add(e.codes, e.name, dtype, &e.plain_shape());
-    let decoded: Vec<_> = encoded.iter().map(add).collect();
-    let copies = plain.iter().map(|tensor| {
-        let dtype = convert_to(tensor.dtype).map_or(tensor.dtype, |_| dtype);
-        planner.add(tensor, &tensor.name, dtype, &tensor.shape)
-    });
-    let copies: Vec<_> = copies.collect();
-    let plan = planner.finish(model, native::remove)?;
+    let weights = source.weights.iter();
+    let copies: Vec<_> = weights.map(|w| PlainCopy::plan(&mut planner, w, type_for(w))).collect();
+    let mut sharding = Sharding::of(model);
+    sharding.shards.iter_mut().for_each(|(_, metadata)| record::remove(metadata));
+    let plan = planner.finish(sharding)?;
     let output_bytes = plan.file_bytes();
 
-    let read = encoded.iter().map(|tensor| tensor.codes).chain(plain.iter().copied());
-    let total = read.map(|tensor| tensor.bytes()).sum::<u64>() + other_files.bytes;
-    let stream = Stream::start(&options.monitor, total)?;
+    let bytes: u64 = source.weights.iter().map(|weight| weight.entry.bytes()).sum();
+    let stream = Stream::start(&options.monitor, bytes + companions.bytes)?;
     let output = Output::create(model, plan, &destination)?;
-    let decodings = encoded.iter().zip(decoded).flat_map(|(encoded, id)| {
-        Decoding { model, encoded, float_type, sink: Some(output.data(id)) }.pieces()
-    });
-    stream.run(decodings, |(job, matrix), piece, s| job.run(*matrix, piece, s), |_, _, ()| ())?;
-    let transfers = plain.iter().zip(copies).flat_map(|(tensor, id)| {
-        let transfer = Transfer::tensor(model, tensor, Some(output.data(id)));
-        transfer.converted(convert_to(tensor.dtype)).pieces()
-    });
-    stream.run(transfers, Transfer::run, |_, _, ()| ())?;
-    let config = model.config.clone().map(|config| plain_config(config, output_type.name()));
-    output.commit(config, &other_files.copied, &stream)?;
+    copy_all(&copies, &output, &stream)?;
+    output.commit(&config, &companions, |bytes| stream.advance(bytes))?;
 
-    let dequantized = encoded.iter().map(|tensor| DequantizedTensor {
-        name: tensor.name.into(),
-        shape: tensor.plain_shape(),
-        scheme: tensor.scheme_name(),
-        convention: tensor.convention,
+    let dequantized = source.encoded().map(|encoded| DequantizedTensor {
+        name: encoded.name.into(),
+        shape: encoded.in_plain_order(encoded.shape.clone()),
+        scheme: encoded.scheme_name(),
+        convention: encoded.convention,
     });
     Ok(DequantizeReport {
-        dtype: float_type.name(),
+        dtype: decoded_type.name(),
         source_bytes: model.file_bytes(),
         output_bytes,
         dequantized: dequantized.collect(),
-        dropped: run_time.iter().map(|tensor| tensor.name.to_string()).collect(),
-        left_out: other_files.left_out_names(),
+        dropped: source.run_time.iter().map(|entry| entry.name.to_string()).collect(),
+        left_out: companions.left_out(),
     })
-}
-
-fn plain_config(mut config: JsonObject, dtype: &str) -> JsonObject {
-    let restate = |config: &mut JsonObject| {
-        for key in DTYPE_KEYS {
-            if config.contains(key) {
-                config.set(key, &dtype);
-            }
-        }
-    };
-    Declared::remove_from(&mut config);
-    if !DTYPE_KEYS.iter().any(|key| config.contains(key)) {
-        config.set(DTYPE_KEYS[0], &dtype);
-    }
-    restate(&mut config);
-    for part in [TEXT_CONFIG, "vision_config", "audio_config"] {
-        config.edit(part, restate);
-    }
-    config
 }

@@ -1,17 +1,20 @@
-//! What can go wrong, and what `check` can find.
+//! What can go wrong.
 
-use std::path::{Path, PathBuf};
-use std::{fmt, io};
+use std::io;
+use std::path::PathBuf;
 
-use serde::Serialize;
+use tensorbits_container::ContainerError;
 use tensorbits_minifloat::FloatType;
 use tensorbits_quant::{QuantError, Scheme};
 
-use crate::convention::Convention;
+use crate::convention::maker::Convention;
+use crate::finding::Finding;
+use crate::hint::{Hint, Setting};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Each message is complete in itself and names the file or tensor concerned.
+/// Why a call failed. Each message names the file or tensor concerned, and
+/// [`worded`](Self::worded) adds the way out.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -41,7 +44,7 @@ pub enum Error {
     #[error("{0} shrank or changed while it was being read")]
     SourceChanged(PathBuf),
     /// The destination exists and `force` was not given.
-    #[error("{0} already exists; use --force to replace it")]
+    #[error("{0} already exists")]
     DestinationExists(PathBuf),
     /// Writing the destination would harm the source, or something that is not a model.
     #[error("will not write {path}: {problem}")]
@@ -80,6 +83,8 @@ pub enum Error {
         path: PathBuf,
         /// The reasons for which its matrices are kept.
         why: String,
+        /// Whether an `include` pattern could add some.
+        includable: bool,
     },
     /// A model folder's loaders have no way to describe the scheme.
     #[error(
@@ -95,7 +100,7 @@ pub enum Error {
     /// An option's value is malformed or does not suit another's, whatever the model.
     #[error("{option} {value}: {problem}")]
     InvalidOption {
-        /// The option, as the command line spells it.
+        /// The option, as a [`Setting`] names it.
         option: &'static str,
         /// Its value.
         value: String,
@@ -105,7 +110,7 @@ pub enum Error {
     /// A `skip` or `include` pattern has no effect on this model.
     #[error("{option} {pattern}: {problem}")]
     UnmatchedPattern {
-        /// The option, as the command line spells it.
+        /// The option, as a [`Setting`] names it.
         option: &'static str,
         /// The pattern.
         pattern: String,
@@ -116,10 +121,7 @@ pub enum Error {
     #[error("the output would hold two tensors named `{0}`; skip or rename one of them")]
     NameCollision(String),
     /// A decoded value is too large for the type asked for.
-    #[error(
-        "tensor `{tensor}` holds {value:e} at {position:?}, which overflows {dtype}; \
-         choose a wider --dtype"
-    )]
+    #[error("tensor `{tensor}` holds {value:e} at {position:?}, which overflows {dtype}")]
     Overflow {
         /// The tensor.
         tensor: String,
@@ -132,11 +134,12 @@ pub enum Error {
     },
     /// The weights of a layer's routed experts are too small for NVFP4's block scales alone.
     #[error(
-        "transformers loads NVFP4 experts right only under a tensor scale of 1, which leaves \
-         `{module}` an SQNR of {sqnr_db:.1} dB; choose mxfp4, or pass --include '*.experts.*' if \
-         your loader applies the tensor scales of experts"
+        "{engine} loads NVFP4 experts right only under a tensor scale of 1, which leaves \
+         `{module}` an SQNR of {sqnr_db:.1} dB; choose mxfp4"
     )]
     ExpertsOutOfRange {
+        /// The engine that needs that scale.
+        engine: &'static str,
         /// The module that holds them.
         module: String,
         /// Their signal-to-noise ratio.
@@ -166,16 +169,50 @@ impl Error {
         }
     }
 
+    /// An option that would get round the failure.
+    pub fn hint(&self) -> Option<Hint> {
+        Some(match self {
+            Self::Damaged(finding) => *finding.hint.clone()?,
+            Self::DestinationExists(_) => Hint::new("use {} to replace it", "force", None),
+            Self::Overflow { dtype: FloatType::F16 | FloatType::Bf16, .. } => {
+                Hint::new("choose a wider type with {}", "dtype", Some("float32"))
+            }
+            Self::NothingToQuantize { includable: true, .. } => {
+                Hint::new("{} adds layers that your loader takes", "include", Some("GLOB"))
+            }
+            Self::ExpertsOutOfRange { .. } => {
+                let advice = "use {} if your loader applies the tensor scales of experts";
+                Hint::new(advice, "include", Some("*.experts.*"))
+            }
+            _ => return None,
+        })
+    }
+
+    /// The message and its hint, with each option written as `spell` has it.
+    pub fn worded(&self, spell: impl Fn(&Setting) -> String) -> String {
+        match (self, self.hint()) {
+            (
+                Self::InvalidOption { option, value, problem }
+                | Self::UnmatchedPattern { option, pattern: value, problem },
+                _,
+            ) => format!(
+                "{}: {problem}",
+                spell(&Setting { name: option, value: Some(value.into()) })
+            ),
+            (_, Some(hint)) => {
+                format!("{self}; {}", hint.advice.replace("{}", &spell(&hint.setting)))
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// Adds the way out to an error about a value that cannot be quantised.
     pub(crate) fn suggesting_skip(mut self) -> Self {
         if let Self::Damaged(finding) = &mut self {
-            finding.message += "; if it is meant to, --skip copies the tensor as it is";
+            let advice = "if it is meant to, {} copies the tensor as it is";
+            finding.hint = Some(Hint::new(advice, "skip", Some(&finding.subject)).into());
         }
         self
-    }
-
-    pub(crate) fn invalid_file(path: &Path, problem: impl Into<String>) -> Self {
-        Self::InvalidFile { path: path.into(), problem: problem.into() }
     }
 
     pub(crate) fn invalid_option(
@@ -187,64 +224,24 @@ impl Error {
     }
 }
 
-/// Adds the action and the path to an I/O error.
-pub(crate) trait IoContext<T> {
-    fn cannot(self, action: &'static str, path: &Path) -> Result<T>;
-}
-
-impl<T> IoContext<T> for io::Result<T> {
-    fn cannot(self, action: &'static str, path: &Path) -> Result<T> {
-        self.map_err(|source| Error::Io { action, path: path.into(), source })
-    }
-}
-
-/// One fault in a model.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Finding {
-    /// The class of fault.
-    pub kind: FindingKind,
-    /// The tensor or file at fault.
-    pub subject: String,
-    /// What is wrong with it, worded to follow its name.
-    pub message: String,
-}
-
-/// The classes of [`Finding`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum FindingKind {
-    /// A weight is NaN or infinite.
-    NonFiniteWeight,
-    /// A scale is NaN or infinite, or a tensor scale is not positive.
-    InvalidScale,
-    /// Codes have no scales, or scales have no codes.
-    MissingScale,
-    /// Layers that inference engines fuse differ in scheme or tensor scale.
-    FusedMismatch,
-    /// The index disagrees with the shards.
-    IndexMismatch,
-    /// The config disagrees with the tensors.
-    ConfigMismatch,
-    /// The quantisation convention is unknown or ambiguous.
-    UnknownConvention,
-}
-
-impl FindingKind {
-    pub(crate) fn about(self, subject: &str, message: impl Into<String>) -> Finding {
-        Finding { kind: self, subject: subject.into(), message: message.into() }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` {}", self.subject, self.message)
-    }
-}
-
 impl From<Finding> for Error {
     fn from(finding: Finding) -> Self {
         Self::Damaged(finding)
+    }
+}
+
+impl From<ContainerError> for Error {
+    fn from(error: ContainerError) -> Self {
+        use ContainerError as Failed;
+        match error {
+            Failed::Io { action, path, source } => Self::Io { action, path, source },
+            Failed::InvalidFile { path, problem } => Self::InvalidFile { path, problem },
+            Failed::SourceChanged(path) => Self::SourceChanged(path),
+            Failed::DestinationExists(path) => Self::DestinationExists(path),
+            Failed::UnsafeDestination { path, problem } => {
+                Self::UnsafeDestination { path, problem }
+            }
+            Failed::NameCollision(name) => Self::NameCollision(name),
+        }
     }
 }

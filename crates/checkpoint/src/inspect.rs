@@ -1,14 +1,16 @@
 //! Listing what a model holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::convention::{Contents, Convention};
-use crate::error::{Finding, Result};
-use crate::model::Model;
+use crate::config::Config;
+use crate::convention::maker::Convention;
+use crate::error::Result;
+use crate::finding::Finding;
+use crate::plain::source::{Source, Weight, open_model};
 
 /// What [`inspect`] found.
 #[derive(Debug, Clone, Serialize)]
@@ -52,41 +54,38 @@ pub struct StoredTensor {
 
 /// Lists the tensors of a `.safetensors` file or model folder, from its headers alone.
 pub fn inspect(source: impl AsRef<Path>) -> Result<InspectReport> {
-    let model = Model::open(source.as_ref())?;
-    let contents = Contents::of(&model)?;
-    let shapes = contents.encoded.iter().map(|encoded| &*encoded.shape);
-    let shapes = shapes.chain(contents.plain.iter().map(|tensor| &*tensor.shape));
-    let parameters = shapes.map(|shape| shape.iter().product::<usize>() as u64).sum();
-    let conventions = contents.conventions();
-
+    let model = open_model(source.as_ref())?;
+    let source = Source::with_findings(&model)?;
+    let mut owners: Vec<Option<&Weight<'_>>> = vec![None; model.entries.len()];
+    for weight in &source.weights {
+        let parts = weight.encoded.iter().flat_map(|encoded| encoded.entries());
+        parts
+            .filter_map(|part| model.entries.element_offset(part))
+            .for_each(|at| owners[at] = Some(weight));
+    }
     let mut texts = HashMap::new();
     let mut shared =
         |text: String| Arc::clone(texts.entry(text).or_insert_with_key(|t| t[..].into()));
-    let Contents { encoded, findings, .. } = contents;
-    // For each tensor, its place in `owners`. These are smaller than `encoded`, which then goes.
-    let mut owner_of = vec![usize::MAX; model.tensors.len()];
-    let owners = encoded.into_iter().enumerate().map(|(at, encoded)| {
-        encoded
-            .parts()
-            .filter_map(|part| model.tensors.element_offset(part))
-            .for_each(|part| owner_of[part] = at);
-        (encoded.codes, Arc::<str>::from(encoded.name), shared(encoded.scheme_name()))
-    });
-    let mut owners: Vec<_> = owners.collect();
-    owners.shrink_to_fit();
     let files: Vec<Arc<str>> = model.shards.iter().map(|shard| shard.name[..].into()).collect();
-    let tensors = model.tensors.iter().zip(owner_of).map(|(tensor, at)| StoredTensor {
-        name: tensor.name.clone(),
-        dtype: shared(tensor.dtype.to_string()),
-        shape: tensor.shape.clone(),
-        bytes: tensor.bytes(),
-        file: files[tensor.shard].clone(),
-        scheme: owners
-            .get(at)
-            .filter(|(codes, ..)| codes.name == tensor.name)
-            .map(|(.., scheme)| scheme.clone()),
-        part_of: owners.get(at).map(|(_, name, _)| name.clone()),
+    let tensors = model.entries.iter().zip(owners).map(|(entry, owner)| StoredTensor {
+        name: entry.name.clone(),
+        dtype: shared(entry.type_name().into()),
+        shape: entry.shape.clone(),
+        bytes: entry.bytes(),
+        file: files[entry.shard].clone(),
+        scheme: owner
+            .and_then(|owner| owner.encoded.as_ref().filter(|_| owner.entry.name == entry.name))
+            .map(|encoded| shared(encoded.scheme_name())),
+        part_of: owner.map(|owner| owner.name.clone()),
     });
-    let (tensors, model_type, bytes) = (tensors.collect(), model.model_type(), model.file_bytes());
-    Ok(InspectReport { model_type, files, bytes, parameters, conventions, tensors, findings })
+    let conventions: BTreeSet<_> = source.encoded().map(|encoded| encoded.convention).collect();
+    Ok(InspectReport {
+        model_type: model.config.model_type(),
+        bytes: model.file_bytes(),
+        parameters: source.weights.iter().map(|weight| weight.len() as u64).sum(),
+        conventions: Vec::from_iter(conventions),
+        tensors: tensors.collect(),
+        files,
+        findings: source.findings,
+    })
 }

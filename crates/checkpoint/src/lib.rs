@@ -1,32 +1,39 @@
 #![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
+// A `mod.rs` only lists its files, so that no two files import each other in a circle.
+mod architecture;
 mod check;
 mod compare;
+mod config;
 mod convention;
-mod decode;
 mod dequantize;
 mod encode;
+mod engine;
 mod error;
-mod file;
+mod finding;
+mod hint;
 mod inspect;
-mod model;
 mod monitor;
 mod names;
-mod output;
+mod plain;
 mod quantize;
-mod ram_disk;
 mod report;
 mod selection;
 mod stream;
+mod target;
+mod write;
 
 pub use check::{CheckReport, check};
 pub use compare::{CompareOptions, CompareReport, Comparison, compare};
-pub use convention::Convention;
+pub use convention::maker::Convention;
 pub use dequantize::{DequantizeOptions, DequantizeReport, DequantizedTensor, dequantize};
-pub use error::{Error, Finding, FindingKind};
+pub use error::Error;
+pub use finding::{Finding, FindingKind};
+pub use hint::{Hint, Setting};
 pub use inspect::{InspectReport, StoredTensor, inspect};
 pub use monitor::{Monitor, Progress};
 pub use names::fold_numbers;
 pub use quantize::{QuantizeOptions, QuantizeReport, quantize};
 pub use report::{KeptTensor, LayerLoss, Loss, QuantizedTensor, QuantizedTensors, SchemeReport};
-pub use selection::KeepReason;
+pub use selection::reason::KeepReason;

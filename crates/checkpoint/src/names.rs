@@ -1,6 +1,6 @@
 //! What the dotted name of a tensor says: its module, its numbers, and its fused siblings.
 
-use std::cmp::Ordering;
+use tensorbits_container::is_number;
 
 /// Layers under one parent that inference engines concatenate into a single matrix.
 const FUSED: &[&[&str]] = &[
@@ -28,24 +28,9 @@ pub fn fold_numbers(name: &str) -> String {
     parts.collect::<Vec<_>>().join(".")
 }
 
-fn is_number(part: &str) -> bool {
-    !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 /// The name up to its first number, such as `model.layers.3`, or all of it if it has none.
 pub(crate) fn layer_of(name: &str) -> &str {
     ancestors(name).find(|prefix| is_number(split_leaf(prefix).1)).unwrap_or(name)
-}
-
-/// Orders by dotted parts, with layer 2 before layer 10.
-pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
-    fn key(part: &str) -> (usize, &str) {
-        (if is_number(part) { part.len() } else { usize::MAX }, part)
-    }
-    // Names in a model share long prefixes, which need no splitting.
-    let common = a.bytes().zip(b.bytes()).take_while(|(x, y)| x == y).count();
-    let start = a.as_bytes()[..common].iter().rposition(|&byte| byte == b'.').map_or(0, |i| i + 1);
-    a[start..].split('.').map(key).cmp(b[start..].split('.').map(key))
 }
 
 /// What comes before the last dot, and what comes after.
@@ -77,13 +62,6 @@ pub(crate) fn experts_of(weight: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_sort_by_value() {
-        let mut names = ["l.10.a", "l.2.b", "é", "l.2", "l.x", "è", "l.2.a", "l.1.a"];
-        names.sort_by(|a, b| natural_order(a, b));
-        assert_eq!(names, ["l.1.a", "l.2", "l.2.a", "l.2.b", "l.10.a", "l.x", "è", "é"]);
-    }
 
     #[test]
     fn siblings_are_fused_per_parent() {

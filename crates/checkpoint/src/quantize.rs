@@ -4,21 +4,26 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use serde::Serialize;
-use tensorbits_minifloat::FloatType;
-use tensorbits_quant::{ErrorFigures, ScaleRule, ScaleType, Scheme};
+use tensorbits_container::{
+    Companions, Destination, Model, Output, OutputId, Plan, Planner, Sharding, byte_len,
+};
+use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
-use crate::convention::storage::{Entry, Storage};
-use crate::convention::{Contents, compressed_tensors, declared, native};
-use crate::encode::{Sink, Target, choose_rule, common_unit, encode};
+use crate::convention::maker::Convention;
+use crate::convention::spelling::{Slot, slots};
+use crate::convention::{method, record};
+use crate::encode::{Encoding, Sink, choose_rule, common_unit, encode};
 use crate::error::{Error, Result};
-use crate::model::folder::OtherFiles;
-use crate::model::{Model, Tensor, byte_len};
 use crate::monitor::Monitor;
 use crate::names::{experts_of, split_leaf};
-use crate::output::{Destination, Output, OutputId, Plan, Planner};
+use crate::plain::source::{Source, open_model};
 use crate::report::SchemeReport;
-use crate::selection::{Matrix, Patterns, Selection, Selector};
-use crate::stream::{Stream, Transfer};
+use crate::selection::describe::describe;
+use crate::selection::patterns::Patterns;
+use crate::selection::selector::{Chosen, Selection, Selector};
+use crate::stream::workers::Stream;
+use crate::target::Target;
+use crate::write::{PlainCopy, copy_all};
 
 /// The least SQNR that is accepted of a layer's NVFP4 experts under a tensor scale of 1. MXFP4 gives
 /// about 18 dB on trained weights, and NVFP4 about 21 dB.
@@ -86,172 +91,148 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     let &QuantizeOptions { scheme, dry_run, .. } = options;
     let rule = choose_rule(scheme, options.rule)?;
     common_unit([scheme].into_iter())?;
-    native::ensure_recordable(scheme)?;
-    let skip = Patterns::new("--skip", &options.skip)?;
-    let include = Patterns::new("--include", &options.include)?;
-    let model = open_plain(source)?;
-    if model.config.is_some() {
-        compressed_tensors::form_of(scheme)?;
-    }
-    let selector = Selector::new(&model, skip, include)?;
+    let skip = Patterns::new("skip", &options.skip)?;
+    let include = Patterns::new("include", &options.include)?;
+    let model = open_model(source)?;
+    let source = plain_source(&model)?;
+    let target = Target::default_for(model.container);
+    target.ensure_expressible(scheme)?;
+    let selector = Selector::new(&source, target, skip, include)?;
     let selection = selector.select_something(scheme)?;
     let mut config = model.config.clone();
-    if let Some(config) = &mut config {
-        config.set(declared::KEY, &compressed_tensors::write(scheme, &selector, &selection)?);
+    if target.convention == Convention::CompressedTensors {
+        config.set(method::KEY, &describe(scheme, &selector, &selection)?);
     }
-    let other_files = OtherFiles::of(&model)?;
-    let destination = Destination::new(destination, options.force, &model, &other_files)?;
-    let Layout { plan, places, payload } = Layout::new(&model, scheme, &selection)?;
-    let output_bytes = plan.file_bytes();
+    let companions = Companions::of(&model)?;
+    let destination =
+        Destination::new(destination, target.container, options.force, &model, &companions)?;
+    let Placement { plan, chosen, mut copies, payload } =
+        Placement::new(&model, target, scheme, &selection)?;
+    let mut result = SchemeReport::planned(scheme, rule, &selection, plan.file_bytes(), payload);
 
-    let mut figures = Vec::new();
     if !dry_run {
-        let stream = Stream::start(&options.monitor, model.tensor_bytes() + other_files.bytes)?;
+        let bytes: u64 = source.weights.iter().map(|weight| weight.entry.bytes()).sum();
+        let stream = Stream::start(&options.monitor, bytes + companions.bytes)?;
         let output = Output::create(&model, plan, &destination)?;
-        let target = |index: usize| Target {
-            scheme: stored_scheme(&model, scheme, &selection.chosen[index]),
-            rule,
-            sink: Some(sink(&output, places.chosen[index])),
+        let encoding = |index: usize| {
+            let (codes, scales, tensor_scale) = chosen[index];
+            let tensor_scale = tensor_scale.map(|id| output.data(id));
+            let sink =
+                Sink { codes: output.data(codes), scales: output.data(scales), tensor_scale };
+            let scheme = target.stored_scheme(scheme, selection.chosen[index].matrix.float_type);
+            Encoding { scheme, rule, sink: Some(sink) }
         };
-        let transfers =
-            selection.copied.iter().zip(&places.copied).flat_map(|(&(tensor, _), &id)| {
-                // Buffers, such as masks, may hold infinities on purpose.
-                let is_weight = matches!(split_leaf(&tensor.name).1, "weight" | "bias");
-                let must_be_finite = is_weight && !selector.skip.matches(&tensor.name);
-                Transfer::tensor(&model, tensor, Some(output.data(id)))
-                    .finite(must_be_finite)
-                    .pieces()
-            });
-        // Writes to one file take turns, so a copy leaves the other threads time to quantise.
+        for (copy, (weight, _)) in copies.iter_mut().zip(&selection.copied) {
+            // Buffers, such as masks, may hold infinities on purpose.
+            let is_learned = matches!(split_leaf(&weight.name).1, "weight" | "bias");
+            copy.must_be_finite = is_learned && !selector.skip.matches(&weight.name);
+        }
+        // Only one thread at a time writes to a file, so a copy leaves the others time to quantise.
         let (encoded, copied) = rayon::join(
-            || encode_all(&model, &selection.chosen, target, &stream),
-            || stream.run(transfers, Transfer::run, |_, _, ()| ()),
+            || encode_all(target, &selection.chosen, encoding, &stream),
+            || copy_all(&copies, &output, &stream),
         );
-        figures = encoded?;
+        result.set_figures(encoded?);
         copied.map_err(Error::suggesting_skip)?;
-        output.commit(config, &other_files.copied, &stream)?;
+        output.commit(&config, &companions, |bytes| stream.advance(bytes))?;
     }
-
-    let mut result = SchemeReport::planned(scheme, rule, &selection, output_bytes, payload);
-    result.set_figures(figures);
-    let unit_scaled = selection.chosen.iter().filter(|matrix| has_unit_scale(matrix, scheme));
     Ok(QuantizeReport {
         dry_run,
         source_bytes: model.file_bytes(),
         result,
-        unit_scale_experts: unit_scaled.count(),
-        left_out: other_files.left_out_names(),
+        unit_scale_experts: selection.chosen.iter().filter(|one| one.unit_tensor_scale).count(),
+        left_out: companions.left_out(),
     })
-}
-
-fn sink<'a>(output: &'a Output<'_>, (codes, scales, tensor_scale): MatrixIds) -> Sink<'a> {
-    let tensor_scale = tensor_scale.map(|id| output.data(id));
-    Sink { codes: output.data(codes), scales: output.data(scales), tensor_scale }
-}
-
-fn has_unit_scale(matrix: &Matrix<'_>, scheme: Scheme) -> bool {
-    matrix.unit_tensor_scale && scheme.has_tensor_scale()
 }
 
 /// The error of each matrix. It stops at a layer whose experts a tensor scale of 1 serves badly.
 /// They are judged together, since trained models have dead experts, whose tiny weights do not matter.
 fn encode_all<'a>(
-    model: &Model,
-    matrices: &'a [Matrix<'a>],
-    target: impl Fn(usize) -> Target<'a>,
+    target: Target,
+    chosen: &'a [Chosen<'a>],
+    encoding: impl Fn(usize) -> Encoding<'a>,
     stream: &Stream<'_>,
 ) -> Result<Vec<ErrorFigures>> {
-    let experts = |index: usize| {
-        let matrix = &matrices[index];
-        experts_of(&matrix.name).filter(|_| has_unit_scale(matrix, target(index).scheme))
-    };
+    let experts =
+        |one: &'a Chosen<'_>| experts_of(&one.matrix.name).filter(|_| one.unit_tensor_scale);
     // For each layer, how many of its experts' matrices remain, and the error of the others.
     let mut layers = HashMap::<_, (usize, ErrorFigures)>::new();
-    for module in (0..matrices.len()).filter_map(experts) {
+    for module in chosen.iter().filter_map(experts) {
         layers.entry(module).or_default().0 += 1;
     }
-    let mut figures = vec![ErrorFigures::default(); matrices.len()];
-    let targets = |index| vec![target(index)];
-    encode(model, matrices, targets, stream, |index, found| {
+    let mut figures = vec![ErrorFigures::default(); chosen.len()];
+    let encodings = |index| vec![encoding(index)];
+    encode(chosen, encodings, stream, |index, found| {
         figures[index] = found[0];
-        let Some(module) = experts(index) else { return Ok(()) };
+        let Some((module, engine)) = experts(&chosen[index]).zip(target.engine) else {
+            return Ok(());
+        };
         let (remaining, sum) = layers.entry(module).or_default();
         *remaining -= 1;
         sum.merge(found[0]);
-        if *remaining == 0 && sum.sqnr_db() < LEAST_EXPERT_SQNR_DB {
-            return Err(Error::ExpertsOutOfRange { module: module.into(), sqnr_db: sum.sqnr_db() });
+        let sqnr_db = sum.sqnr_db();
+        if *remaining == 0 && sqnr_db < LEAST_EXPERT_SQNR_DB {
+            let module = module.into();
+            return Err(Error::ExpertsOutOfRange { engine: engine.name, module, sqnr_db });
         }
         Ok(())
     })?;
     Ok(figures)
 }
 
-/// Opens a model that is not quantised.
-pub(crate) fn open_plain(source: &Path) -> Result<Model> {
-    let model = Model::open(source)?;
-    let contents = Contents::of(&model)?;
-    let declared = contents.declared.as_ref().map(|declared| declared.convention);
-    if let Some(convention) = declared.or(contents.conventions().first().copied()) {
-        return Err(Error::AlreadyQuantized { path: source.into(), convention });
+/// Fails if the model is quantised.
+pub(crate) fn plain_source(model: &Model) -> Result<Source<'_>> {
+    let source = Source::with_findings(model)?;
+    let path = model.path.clone();
+    let declared = source.declared.as_ref().map(|declared| declared.convention);
+    if let Some(convention) = declared.or(source.encoded().map(|one| one.convention).min()) {
+        return Err(Error::AlreadyQuantized { path, convention });
     }
-    match contents.findings.into_iter().next() {
-        Some(finding) => Err(Error::QuantizedUnreadably { path: source.into(), finding }),
-        None => Ok(model),
-    }
-}
-
-/// In a model folder float scales have the weight's type, to which loaders would round them.
-pub(crate) fn stored_scheme(model: &Model, scheme: Scheme, matrix: &Matrix<'_>) -> Scheme {
-    match (scheme.scale_type(), matrix.float_type) {
-        (ScaleType::Float(_), FloatType::Bf16 | FloatType::F16) if model.config.is_some() => {
-            scheme.with_scale_type(ScaleType::Float(matrix.float_type)).unwrap_or(scheme)
-        }
-        _ => scheme,
+    match source.findings.first().cloned() {
+        Some(finding) => Err(Error::QuantizedUnreadably { path, finding }),
+        None => Ok(source),
     }
 }
 
 /// Where everything goes in the output.
 #[derive(Debug)]
-pub(crate) struct Layout {
+pub(crate) struct Placement<'a> {
     pub(crate) plan: Plan,
-    places: Places,
+    /// The codes, scales and tensor scale of each chosen matrix.
+    chosen: Vec<(OutputId, OutputId, Option<OutputId>)>,
+    copies: Vec<PlainCopy<'a>>,
     /// The bytes of all codes and scales.
     pub(crate) payload: u64,
 }
 
-#[derive(Debug)]
-struct Places {
-    chosen: Vec<MatrixIds>,
-    copied: Vec<OutputId>,
-}
-
-/// The codes, scales and tensor scale of a matrix.
-type MatrixIds = (OutputId, OutputId, Option<OutputId>);
-
-impl Layout {
-    pub(crate) fn new(model: &Model, scheme: Scheme, selection: &Selection<'_>) -> Result<Self> {
-        let (mut planner, mut payload) = (Planner::default(), 0);
-        let mut add = |from: &Tensor, (name, dtype, shape): Entry| {
-            payload += byte_len(dtype, &shape);
-            planner.add(from, &name, dtype, &shape)
-        };
-        let chosen = selection.chosen.iter().map(|matrix| {
-            let Storage { codes, scales, tensor_scale } =
-                Storage::new(&matrix.name, &matrix.shape, stored_scheme(model, scheme, matrix));
-            let mut add = |entry| add(matrix.tensor, entry);
+impl<'a> Placement<'a> {
+    pub(crate) fn new(
+        model: &Model,
+        target: Target,
+        scheme: Scheme,
+        selection: &Selection<'a>,
+    ) -> Result<Self> {
+        let mut planner = Planner::default();
+        let mut payload = 0;
+        let chosen = selection.matrices().map(|matrix| {
+            let mut add = |(name, data_type, shape): Slot| {
+                payload += byte_len(data_type, &shape);
+                planner.add(matrix.weight.entry.shard, &name, data_type, &shape)
+            };
+            let scheme = target.stored_scheme(scheme, matrix.float_type);
+            let (_, (codes, scales, tensor_scale)) =
+                slots(target.convention, scheme, &matrix.name, &matrix.shape);
             (add(codes), add(scales), tensor_scale.map(add))
         });
         let chosen = chosen.collect();
-        let copied = selection
-            .copied
-            .iter()
-            .map(|(t, _)| planner.add(t, &t.name, t.dtype, &t.shape))
-            .collect();
-        let plan = planner.finish(model, |metadata| {
-            if model.config.is_none() {
-                native::write(metadata, scheme, &selection.chosen);
-            }
-        })?;
-        Ok(Self { plan, places: Places { chosen, copied }, payload })
+        let copied = selection.copied.iter();
+        let copies =
+            copied.map(|(weight, _)| PlainCopy::plan(&mut planner, weight, None)).collect();
+        let mut sharding = Sharding::of(model);
+        if target.convention == Convention::Tensorbits {
+            let shapes = selection.matrices().map(|matrix| (&*matrix.name, &*matrix.shape));
+            record::write(&mut sharding.shards[0].1, scheme, shapes);
+        }
+        Ok(Self { plan: planner.finish(sharding)?, chosen, copies, payload })
     }
 }

@@ -8,7 +8,8 @@ use serde::{Serialize, Serializer};
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
 use crate::names::layer_of;
-use crate::selection::{KeepReason, Selection};
+use crate::selection::reason::KeepReason;
+use crate::selection::selector::Selection;
 
 /// The size and error of a model in one scheme.
 #[derive(Debug, Clone, Serialize)]
@@ -151,8 +152,8 @@ impl SchemeReport {
         output_bytes: u64,
         payload: u64,
     ) -> Self {
-        let weights = selection.chosen.iter().map(|matrix| matrix.len() as u64).sum();
-        let matrices = selection.chosen.iter().map(|m| (m.name.clone(), m.shape.clone())).collect();
+        let weights = selection.matrices().map(|matrix| matrix.len() as u64).sum();
+        let matrices = selection.matrices().map(|m| (m.name.clone(), m.shape.clone())).collect();
         let kept = selection.kept().map(|(tensor, reason)| KeptTensor {
             name: tensor.name.clone(),
             shape: tensor.shape.clone(),

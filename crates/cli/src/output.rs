@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 
+use tensorbits::checkpoint::{self, Setting};
+
 /// Buffered standard output that drops what it is given once the reader has gone, so that
 /// `tensorbits … | head` ends quietly and still with the command's own status.
 #[derive(Debug)]
@@ -33,8 +35,26 @@ fn unless_closed<T>(result: io::Result<T>, dropped: T) -> io::Result<T> {
 
 /// Prints the one line that explains a failure.
 pub(crate) fn print_error(error: &anyhow::Error) {
+    let message = match error.downcast_ref::<checkpoint::Error>() {
+        Some(error) => error.worded(as_flag),
+        None => error.to_string(),
+    };
     // With standard error closed too, nobody is left to tell.
-    let _ = writeln!(io::stderr(), "error: {}", printable(&error.to_string()));
+    let _ = writeln!(io::stderr(), "error: {}", printable(&message));
+}
+
+/// An option of the library as it is typed here.
+fn as_flag(Setting { name, value, .. }: &Setting) -> String {
+    let flag = match *name {
+        "scheme" => "--to".into(),
+        "engine" => "--for".into(),
+        name => format!("--{}", name.replace('_', "-")),
+    };
+    match value {
+        Some(value) if value.contains(['*', '?', '[', ' ']) => format!("{flag} '{value}'"),
+        Some(value) => format!("{flag} {value}"),
+        None => flag,
+    }
 }
 
 /// Text from a file with its control characters spelled out, so it cannot steer the terminal.

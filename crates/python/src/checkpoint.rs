@@ -14,7 +14,7 @@ use std::time::Duration;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use serde::Serialize;
-use tensorbits::checkpoint::{self, DequantizeOptions, Error, Monitor, QuantizeOptions};
+use tensorbits::checkpoint::{self, DequantizeOptions, Error, Monitor, QuantizeOptions, Setting};
 use tensorbits::minifloat::FloatType;
 
 use crate::arguments::{Named, invalid, parse};
@@ -178,9 +178,13 @@ fn watch<Report: Serialize + Send>(
 }
 
 fn exception(error: Error) -> PyErr {
+    let message = error.worded(|Setting { name, value, .. }| match value {
+        Some(value) => format!("{name}={value:?}"),
+        None => format!("{name}=True"),
+    });
     match error.io_kind() {
         // PyO3 picks the subclass of `OSError`, such as `FileNotFoundError`.
-        Some(kind) => io::Error::new(kind, error.to_string()).into(),
-        None => invalid(error),
+        Some(kind) => io::Error::new(kind, message).into(),
+        None => invalid(message),
     }
 }

@@ -19,10 +19,11 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("solver", &["quant", "minifloat", "simd"]),
     ("transformer", &["quant", "minifloat", "tensor", "simd"]),
     ("container", &["tensor", "shape"]),
-    ("checkpoint", &["container", "transformer", "solver", "quant", "layout", "minifloat", "tensor", "shape"]),
+    ("checkpoint", &["container", "transformer", "solver", "quant", "layout", "minifloat", "tensor", "shape", "simd"]),
     (FACADE, &["checkpoint", "container", "transformer", "solver", "verify", "quant", "layout", "graph", "minifloat", "tensor", "shape", "simd"]),
     ("cli", &[FACADE]),
-    ("python", &[FACADE]),
+    ("python", &[FACADE, "simd"]),
+    ("c", &[FACADE, "simd"]),
 ];
 
 pub(super) fn check(workspace: &Workspace) -> Result<()> {

@@ -1,21 +1,15 @@
 //! The config of compressed-tensors, the one convention that is written as well as read.
 
-use std::collections::HashSet;
-
-use indexmap::IndexSet;
 use serde_json::{Value, json};
 use tensorbits_quant::{Block, ScaleType, Scheme};
 
-use super::Convention;
 use super::declared::{Declared, Unsupported, field, fp8_tiles, is_set, list, members, with_block};
+use super::maker::Convention;
 use super::modules::Modules;
-use super::storage::{element_bits, is_packed};
+use super::spelling::element_bits;
 use crate::error::{Error, Result};
-use crate::model::Tensor;
-use crate::names::{ancestors, experts_of, module_of, split_leaf};
-use crate::selection::{KeepReason, Selection, Selector};
 
-pub(super) const METHOD: &str = "compressed-tensors";
+pub(crate) const METHOD: &str = "compressed-tensors";
 
 /// Each scheme that can be written, with its `format` and `strategy`.
 const FORMS: [(Scheme, &str, &str); 7] = [
@@ -28,7 +22,7 @@ const FORMS: [(Scheme, &str, &str); 7] = [
     (Scheme::FP8_BLOCK, "float-quantized", "block"),
 ];
 
-pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
+pub(crate) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     if is_set(&stated["transform_config"]) {
         return Err("compressed-tensors weights under a `transform_config`".into());
     }
@@ -83,39 +77,8 @@ pub(crate) fn form_of(scheme: Scheme) -> Result<(&'static str, &'static str)> {
     })
 }
 
-/// The `quantization_config` of a model whose chosen weights are in `scheme`.
-pub(crate) fn write(
-    scheme: Scheme,
-    selector: &Selector<'_>,
-    selection: &Selection<'_>,
-) -> Result<Value> {
-    let mut groups = json!({ "group_0": group(scheme, "Linear")? });
-    let is_expert = |tensor: &Tensor| {
-        experts_of(&tensor.name).is_some() || selector.routed_experts(tensor).is_some()
-    };
-    if is_packed(scheme)
-        && selection.kept().any(|(tensor, _)| is_expert(tensor))
-        && !selection.chosen.iter().any(|matrix| is_expert(matrix.tensor))
-    {
-        // transformers unpacks experts even if they are in `ignore`, unless their group is an FP8
-        // one, for which it lets weights without scales through.
-        groups["plain_experts"] = group(Scheme::FP8_CHANNEL, r"re:.*\.experts\.\d+\.")?;
-    }
-    let mut config = json!({
-        "quant_method": METHOD,
-        "quantization_status": "compressed",
-        "format": form_of(scheme)?.0,
-        "config_groups": groups,
-        "ignore": ignore(selector, selection),
-        "kv_cache_scheme": null,
-    });
-    if selector.must_decode_on_load() {
-        config["dequantize"] = true.into();
-    }
-    Ok(config)
-}
-
-fn group(scheme: Scheme, target: &str) -> Result<Value> {
+/// A member of `config_groups`.
+pub(crate) fn group(scheme: Scheme, target: &str) -> Result<Value> {
     let (format, strategy) = form_of(scheme)?;
     let mut weights = json!({
         "num_bits": element_bits(scheme),
@@ -142,37 +105,4 @@ fn group(scheme: Scheme, target: &str) -> Result<Value> {
         "input_activations": null,
         "output_activations": null,
     }))
-}
-
-/// Every module that a loader might take for a quantised linear layer and that is not one.
-fn ignore(selector: &Selector<'_>, selection: &Selection<'_>) -> IndexSet<String> {
-    // A tied head has no tensor, and so is never among those kept.
-    let absent = selector.family.iter().flat_map(|family| &family.ignore).map(String::as_str);
-    let absent = ["lm_head"].into_iter().chain(absent).map(String::from).filter(|entry| {
-        let modules = Modules::from_expressions([entry.clone()]);
-        !selection.chosen.iter().any(|matrix| modules.contains(module_of(&matrix.name)))
-    });
-    let mut entries: IndexSet<_> = absent.collect();
-    let covered = Modules::from_expressions(entries.iter().cloned());
-    let chosen = selection.chosen.iter().map(|matrix| module_of(&matrix.name));
-    let in_use: HashSet<_> =
-        chosen.flat_map(|name| experts_above(name).into_iter().chain([name])).collect();
-    for (tensor, reason) in selection.kept() {
-        let (module, leaf) = split_leaf(&tensor.name);
-        if let Some(experts) = experts_above(module).filter(|experts| !in_use.contains(experts)) {
-            entries.insert(format!(r"re:{}\..*", regex_lite::escape(experts)));
-        } else if tensor.shape.len() == 2 && leaf == "weight" {
-            entries.insert(Modules::entry_for(module));
-            if reason != KeepReason::Embedding && !covered.contains(module) {
-                let aliases = selector.family.into_iter().flat_map(|family| family.aliases(module));
-                let unused = aliases.filter(|alias| !in_use.contains(alias.as_str()));
-                entries.extend(unused.map(|alias| Modules::entry_for(&alias)));
-            }
-        }
-    }
-    entries
-}
-
-fn experts_above(module: &str) -> Option<&str> {
-    ancestors(module).find(|name| name.ends_with(".experts"))
 }

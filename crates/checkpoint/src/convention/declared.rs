@@ -5,16 +5,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
+use super::maker::Convention;
 use super::modules::Modules;
-use super::{Convention, compressed_tensors, deepseek, modelopt, quark};
-use crate::error::{Finding, FindingKind, Result};
-use crate::model::json::JsonObject;
-use crate::model::{CONFIG, Model, TEXT_CONFIG};
-use crate::stream::{BLOCK_LIMIT, unit_for};
-
-pub(crate) const KEY: &str = "quantization_config";
-/// Where configs have it: today, in early compressed-tensors, and in MLX.
-const KEYS: [&str; 3] = [KEY, "compression_config", "quantization"];
+use crate::stream::cut::{BLOCK_LIMIT, unit_for};
 
 #[derive(Debug)]
 pub(crate) struct Declared {
@@ -23,56 +16,15 @@ pub(crate) struct Declared {
     pub(crate) groups: Vec<(Modules, Scheme)>,
     pub(crate) ignored: Modules,
     /// Whether it rules out scales of activations and caches.
-    pub(super) weights_only: bool,
+    pub(crate) weights_only: bool,
 }
 
 /// What a config describes that cannot be decoded, worded to follow "describes".
-pub(super) type Unsupported = String;
+pub(crate) type Unsupported = String;
 
 impl Declared {
-    /// `None` for a bare file and for a plain model's config.
-    pub(crate) fn of(model: &Model) -> Result<Option<Result<Self, Finding>>> {
-        let Some(config) = &model.config else { return Ok(None) };
-        let nested = config.get::<JsonObject>(TEXT_CONFIG);
-        let mut places = [config].into_iter().chain(&nested);
-        // People switch quantisation off by emptying the entry.
-        let stated =
-            places.find_map(|place| KEYS.iter().filter_map(|key| place.get(key)).find(is_set));
-        let side_file = model.path.join(modelopt::CONFIG);
-        let (file, declared) = match stated {
-            Some(stated) if stated["quant_method"].is_string() || !side_file.exists() => {
-                (CONFIG, Self::from_config(&stated))
-            }
-            _ if side_file.exists() => {
-                let stated = JsonObject::read(&side_file)?.get("quantization").unwrap_or_default();
-                (modelopt::CONFIG, modelopt::read(&stated))
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(declared.map_err(|what| {
-            let message = format!("describes {what}, which tensorbits cannot decode");
-            FindingKind::UnknownConvention.about(file, message)
-        })))
-    }
-
-    fn from_config(stated: &Value) -> Result<Self, Unsupported> {
-        match stated["quant_method"].as_str() {
-            Some(compressed_tensors::METHOD) => compressed_tensors::read(stated),
-            Some("modelopt" | "modelopt_fp4" | "modelopt_mixed") => modelopt::read(stated),
-            Some("quark") => quark::read(stated),
-            Some("fp8") => deepseek::read(stated),
-            Some("mxfp4") => Self::uniform(Convention::GptOss, Scheme::MXFP4, stated),
-            Some(method @ ("gptq" | "awq")) => {
-                Err(format!("{} (quant_method `{method}`)", method.to_uppercase()))
-            }
-            Some(method) => Err(format!("quant_method `{method}`")),
-            None if stated["quant_algo"].is_string() => modelopt::read(stated),
-            None => Err("a quantisation with no quant_method".into()),
-        }
-    }
-
     /// One scheme for every quantised weight, with transformers' own list of exceptions.
-    pub(super) fn uniform(
+    pub(crate) fn uniform(
         convention: Convention,
         scheme: Scheme,
         stated: &Value,
@@ -83,7 +35,7 @@ impl Declared {
     }
 
     /// The schemes that `module` may be in.
-    pub(super) fn schemes_for(&self, module: &str) -> Vec<Scheme> {
+    pub(crate) fn schemes_for(&self, module: &str) -> Vec<Scheme> {
         // Names come before classes. Last comes any group, since loaders rename modules.
         let tests: [&dyn Fn(&Modules) -> bool; 3] =
             [&|targets| targets.contains(module), &|targets| targets.open, &|_| true];
@@ -92,27 +44,20 @@ impl Declared {
         });
         found.find(|schemes: &Vec<_>| !schemes.is_empty()).unwrap_or_default()
     }
-
-    /// Makes `config` that of a plain model.
-    pub(crate) fn remove_from(config: &mut JsonObject) {
-        let remove = |config: &mut JsonObject| KEYS.iter().for_each(|key| config.remove(key));
-        remove(config);
-        config.edit(TEXT_CONFIG, remove);
-    }
 }
 
 /// The value under `key`, or `None` if it is absent or null.
-pub(super) fn field<T: DeserializeOwned>(of: &Value, key: &str) -> Result<Option<T>, Unsupported> {
+pub(crate) fn field<T: DeserializeOwned>(of: &Value, key: &str) -> Result<Option<T>, Unsupported> {
     Option::deserialize(&of[key]).map_err(|error| format!("a malformed `{key}` ({error})"))
 }
 
 /// The names under `key`, if any.
-pub(super) fn list(of: &Value, key: &str) -> Result<Vec<String>, Unsupported> {
+pub(crate) fn list(of: &Value, key: &str) -> Result<Vec<String>, Unsupported> {
     Ok(field(of, key)?.unwrap_or_default())
 }
 
 /// The members of the object under `key`, if any.
-pub(super) fn members<'a>(
+pub(crate) fn members<'a>(
     of: &'a Value,
     key: &str,
 ) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
@@ -120,7 +65,7 @@ pub(super) fn members<'a>(
 }
 
 /// `scheme` with blocks of a size that a config gives.
-pub(super) fn with_block(scheme: Scheme, block: Block) -> Result<Scheme, Unsupported> {
+pub(crate) fn with_block(scheme: Scheme, block: Block) -> Result<Scheme, Unsupported> {
     let sides = match block {
         Block::Tensor | Block::Row => [1, 1],
         Block::Run(columns) => [1, columns],
@@ -132,12 +77,12 @@ pub(super) fn with_block(scheme: Scheme, block: Block) -> Result<Scheme, Unsuppo
 }
 
 /// FP8 in tiles of the size under `key`.
-pub(super) fn fp8_tiles(of: &Value, key: &str) -> Result<Scheme, Unsupported> {
+pub(crate) fn fp8_tiles(of: &Value, key: &str) -> Result<Scheme, Unsupported> {
     let [rows, columns] = field(of, key)?.ok_or(format!("FP8 blocks with no `{key}`"))?;
     with_block(Scheme::FP8_BLOCK, Block::Tile { rows, columns })
 }
 
 /// Whether a part of a config has anything in it.
-pub(super) fn is_set(value: &Value) -> bool {
+pub(crate) fn is_set(value: &Value) -> bool {
     !value.is_null() && value.as_object().is_none_or(|object| !object.is_empty())
 }

@@ -3,14 +3,14 @@
 use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
-use super::Convention;
 use super::declared::{Declared, Unsupported, field, members, with_block};
+use super::maker::Convention;
 use super::modules::Modules;
 
 /// The file that older exports have in place of a `quantization_config`, and newer ones beside it.
 pub(crate) const CONFIG: &str = "hf_quant_config.json";
 
-pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
+pub(crate) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     let stated = stated.get("quantization").unwrap_or(stated);
     let mut schemes = Vec::new();
     if stated["quant_algo"] == "MIXED_PRECISION" {

@@ -19,7 +19,7 @@ pub(crate) struct Modules {
 }
 
 impl Modules {
-    pub(super) fn linear() -> Self {
+    pub(crate) fn linear() -> Self {
         Self { linear: true, open: true, ..Self::default() }
     }
 
@@ -41,7 +41,7 @@ impl Modules {
     }
 
     /// The compressed-tensors entry that names `module` and nothing else.
-    pub(super) fn entry_for(module: &str) -> String {
+    pub(crate) fn entry_for(module: &str) -> String {
         match module.starts_with("re:") || is_class_name(module) {
             true => format!("re:{}$", regex_lite::escape(module)),
             false => module.into(),
@@ -49,7 +49,7 @@ impl Modules {
     }
 
     /// Names with shell wildcards.
-    pub(super) fn from_wildcards(entries: impl IntoIterator<Item = String>) -> Self {
+    pub(crate) fn from_wildcards(entries: impl IntoIterator<Item = String>) -> Self {
         let (wild, names): (Vec<_>, Vec<_>) = entries.into_iter().partition(|e| e.contains('*'));
         let wildcards: Vec<_> = wild.iter().filter_map(|entry| Pattern::new(entry).ok()).collect();
         let open = wildcards.len() < wild.len();

@@ -3,11 +3,11 @@
 use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
-use super::Convention;
 use super::declared::{Declared, Unsupported, field, fp8_tiles, list, members, with_block};
+use super::maker::Convention;
 use super::modules::Modules;
 
-pub(super) fn read(stated: &Value) -> Result<Declared, Unsupported> {
+pub(crate) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     if let Some(format) = stated["export"]["weight_format"].as_str()
         && format != "real_quantized"
     {

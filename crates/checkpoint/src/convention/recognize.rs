@@ -3,21 +3,21 @@
 use std::collections::{HashMap, HashSet};
 use std::{iter, mem};
 
-use safetensors::Dtype;
-use tensorbits_quant::{Scheme, TensorScale};
+use tensorbits_container::{Entry, Model};
+use tensorbits_quant::{DataType, Scheme, float_format_of, float_type_of};
 
 use super::declared::Declared;
+use super::encoded::{Coding, Encoded};
+use super::maker::Convention;
 use super::signature::{
     foreign_method, may_hold_codes, named_as_codes, named_as_scales, scales_plain_weight,
 };
-use super::spelling::{Parts, SPELLINGS};
-use super::storage::{Entry, Storage};
-use super::{Coding, Convention, Encoded, Scaling, TensorScaleKind, native};
-use crate::error::{Finding, FindingKind, Result};
-use crate::model::dtype::{narrow_format, wide_type};
-use crate::model::{Model, Tensor, as_matrix};
-use crate::names::{module_of, natural_order, split_leaf};
-use crate::stream::block_extent;
+use super::spelling::{Parts, SPELLINGS, Scaling, Slot, slots};
+use super::{method, record};
+use crate::error::Result;
+use crate::finding::{Finding, FindingKind};
+use crate::names::{module_of, split_leaf};
+use crate::stream::cut::{as_matrix, block_extent};
 
 /// Beside a quantised weight, these describe activations, which a plain model leaves alone.
 const ACTIVATION_LEAVES: &[&str] = &[
@@ -47,9 +47,9 @@ const CACHE_LEAVES: &[&str] = &[
 pub(crate) struct Contents<'a> {
     pub(crate) declared: Option<Declared>,
     pub(crate) encoded: Vec<Encoded<'a>>,
-    pub(crate) plain: Vec<&'a Tensor>,
+    pub(crate) plain: Vec<&'a Entry>,
     /// Scales of activations and caches.
-    pub(crate) run_time: Vec<&'a Tensor>,
+    pub(crate) run_time: Vec<&'a Entry>,
     /// What stands in the way of decoding the rest.
     pub(crate) findings: Vec<Finding>,
 }
@@ -62,43 +62,45 @@ struct Unclaimed<'a> {
 }
 
 impl<'a> Unclaimed<'a> {
-    fn get(&self, name: &str) -> Option<&'a Tensor> {
+    fn get(&self, name: &str) -> Option<&'a Entry> {
         let at = self.model.position(name).filter(|&at| !self.claimed[at])?;
-        Some(&self.model.tensors[at])
+        Some(&self.model.entries[at])
     }
 
-    fn claim(&mut self, name: &str) -> Option<&'a Tensor> {
+    fn claim(&mut self, name: &str) -> Option<&'a Entry> {
         let at = self.model.position(name)?;
-        (!mem::replace(&mut self.claimed[at], true)).then_some(&self.model.tensors[at])
+        (!mem::replace(&mut self.claimed[at], true)).then_some(&self.model.entries[at])
     }
 }
 
 impl<'a> Contents<'a> {
     pub(crate) fn of(model: &'a Model) -> Result<Self> {
-        let (declared, foreign) = match Declared::of(model)?.transpose() {
+        let (declared, foreign) = match method::read(model)?.transpose() {
             Ok(declared) => (declared, foreign_method(model)),
             Err(finding) => (None, Some(finding)),
         };
         let mut contents = Self { declared, ..Self::default() };
         if let Some(finding) = foreign {
             contents.findings.push(finding);
-            contents.plain.extend(model.tensors.iter().filter(|t| wide_type(t.dtype).is_some()));
+            contents
+                .plain
+                .extend(model.entries.iter().filter(|t| float_type_of(t.data_type).is_some()));
             return Ok(contents);
         }
 
-        let mut unclaimed = Unclaimed { model, claimed: vec![false; model.tensors.len()] };
+        let mut unclaimed = Unclaimed { model, claimed: vec![false; model.entries.len()] };
         for shard in &model.shards {
             let claim = |name: &str, shape, scheme| {
                 contents.add(claim_recorded(name, shape, scheme, &mut unclaimed));
             };
-            if let Err(problem) = native::read(&shard.metadata, claim) {
+            if let Err(problem) = record::read(&shard.metadata, claim) {
                 let message = format!("has metadata that cannot be decoded: {problem}");
                 contents.findings.push(FindingKind::UnknownConvention.about(&shard.name, message));
             }
         }
         // A scale that has scales of its own is no weight.
         let is_codes = |tensor| may_hold_codes(tensor) && !named_as_scales(tensor);
-        for (at, tensor) in model.tensors.iter().enumerate() {
+        for (at, tensor) in model.entries.iter().enumerate() {
             if !unclaimed.claimed[at]
                 && is_codes(tensor)
                 && let Some(parts) = find_parts(tensor, &unclaimed)
@@ -107,9 +109,8 @@ impl<'a> Contents<'a> {
                 contents.add(contents.resolve(parts));
             }
         }
-        let rest = iter::zip(&model.tensors, unclaimed.claimed).filter(|(_, claimed)| !claimed);
+        let rest = iter::zip(&model.entries, unclaimed.claimed).filter(|(_, claimed)| !claimed);
         contents.sort_the_rest(model, &rest.map(|(tensor, _)| tensor).collect::<Vec<_>>());
-        contents.encoded.sort_unstable_by(|a, b| natural_order(a.name, b.name));
         Ok(contents)
     }
 
@@ -128,21 +129,25 @@ impl<'a> Contents<'a> {
             None => parts.self_evident_schemes(),
         };
         let mut fits = candidates.iter().filter_map(|&scheme| parts.fit(scheme));
-        let found = || format!("is {} with {} scales", described(codes), described(scales));
+        let found = || format!("is {codes} with {scales} scales");
         let Some((shape, scaling)) = fits.next() else {
-            return Err(if scales.dtype == Dtype::F8_E4M3 && parts.tensor_scale.is_none() {
-                FindingKind::MissingScale.about(&codes.name, found() + ", but has no tensor scale")
-            } else if self.declared.is_some() {
-                let names: Vec<_> = candidates.iter().map(Scheme::to_string).collect();
-                let given = if names.is_empty() { "no scheme".into() } else { names.join(" or ") };
-                let message = format!("{}, but the config gives it {given}", found());
-                FindingKind::ConfigMismatch.about(&codes.name, message)
-            } else {
-                let message = found()
-                    + ", which is ambiguous: only the model's config can give the scheme and \
+            return Err(
+                if scales.data_type == DataType::Float8E4M3Fn && parts.tensor_scale.is_none() {
+                    FindingKind::MissingScale
+                        .about(&codes.name, found() + ", but has no tensor scale")
+                } else if self.declared.is_some() {
+                    let names: Vec<_> = candidates.iter().map(Scheme::to_string).collect();
+                    let given =
+                        if names.is_empty() { "no scheme".into() } else { names.join(" or ") };
+                    let message = format!("{}, but the config gives it {given}", found());
+                    FindingKind::ConfigMismatch.about(&codes.name, message)
+                } else {
+                    let message = found()
+                        + ", which is ambiguous: only the model's config can give the scheme and \
                        its block size";
-                FindingKind::UnknownConvention.about(&codes.name, message)
-            });
+                    FindingKind::UnknownConvention.about(&codes.name, message)
+                },
+            );
         };
         let meaning = |scheme: Scheme| {
             let (extent, sides) = (block_extent(scheme), as_matrix(&shape));
@@ -158,7 +163,7 @@ impl<'a> Contents<'a> {
         let convention = match &self.declared {
             Some(declared) => declared.convention,
             None if *name == *codes.name
-                && codes.dtype == Dtype::U8
+                && codes.data_type == DataType::UInt8
                 && parts.tensor_scale.is_none() =>
             {
                 Convention::Quark
@@ -169,7 +174,7 @@ impl<'a> Contents<'a> {
     }
 
     /// What is in no complete set of parts. Nothing that looks like such a part passes as plain.
-    fn sort_the_rest(&mut self, model: &Model, rest: &[&'a Tensor]) {
+    fn sort_the_rest(&mut self, model: &Model, rest: &[&'a Entry]) {
         let makers = self.encoded.iter().filter(|e| e.convention != Convention::Tensorbits);
         let modules: HashSet<_> = makers.map(|e| module_of(e.name)).collect();
         let scaled_model = self.declared.is_some() || !modules.is_empty();
@@ -185,18 +190,17 @@ impl<'a> Contents<'a> {
 
         for &tensor in rest {
             let (name, (parent, leaf)) = (&*tensor.name, split_leaf(&tensor.name));
-            let format = narrow_format(tensor.dtype);
+            let format = float_format_of(tensor.data_type);
             let like_codes = may_hold_codes(tensor)
                 && (format.is_some() || named_as_codes(tensor) || strays.contains_key(name));
             let stray = strays.get(module_of(name)).or(strays.get(parent));
-            let fault = |kind: FindingKind, what: &str| {
-                kind.about(name, format!("is {} {what}", described(tensor)))
-            };
+            let fault =
+                |kind: FindingKind, what: &str| kind.about(name, format!("is {tensor} {what}"));
             if ACTIVATION_LEAVES.contains(&leaf) && modules.contains(parent)
                 || CACHE_LEAVES.contains(&leaf)
                     && match &self.declared {
                         Some(declared) => !declared.weights_only,
-                        None => scaled_model && tensor.len() == 1,
+                        None => scaled_model && tensor.count() == 1,
                     }
             {
                 self.run_time.push(tensor);
@@ -226,14 +230,6 @@ impl<'a> Contents<'a> {
             }
         }
     }
-
-    /// Each convention that some tensor follows.
-    pub(crate) fn conventions(&self) -> Vec<Convention> {
-        let mut conventions: Vec<_> = self.encoded.iter().map(|tensor| tensor.convention).collect();
-        conventions.sort_unstable();
-        conventions.dedup();
-        conventions
-    }
 }
 
 /// Takes the parts of a tensor that a file's own metadata lists.
@@ -243,37 +239,33 @@ fn claim_recorded<'a>(
     scheme: Scheme,
     unclaimed: &mut Unclaimed<'a>,
 ) -> Result<Encoded<'a>, Finding> {
-    let mut claim = |(part, dtype, dims): Entry| match unclaimed.claim(&part) {
-        Some(tensor) if tensor.dtype == dtype && *tensor.shape == dims => Ok(tensor),
+    let mut claim = |(part, dtype, dims): Slot| match unclaimed.claim(&part) {
+        Some(tensor) if tensor.data_type == dtype && *tensor.shape == dims => Ok(tensor),
         Some(tensor) => {
-            let found = described(tensor);
-            let message = format!("is {found}, but {scheme} of {shape:?} needs {dtype} {dims:?}");
+            let dtype = dtype.safetensors_name().unwrap_or_default();
+            let message = format!("is {tensor}, but {scheme} of {shape:?} needs {dtype} {dims:?}");
             Err(FindingKind::ConfigMismatch.about(&part, message))
         }
         None => Err(FindingKind::MissingScale.about(name, format!("lacks its `{part}`"))),
     };
     // All are claimed before any fails, so that one fault is one finding.
-    let Storage { codes, scales, tensor_scale } = Storage::new(name, &shape, scheme);
-    let (codes, scales, divisor) = (claim(codes), claim(scales), tensor_scale.map(claim));
-    let (codes, scales) = (codes?, scales?);
-    let tensor_scale = divisor.transpose()?.map(|t| (t, TensorScale::Divisor as TensorScaleKind));
-    let scaling = Scaling { scheme, matrices: 1, scales, tensor_scale, transposed: false };
+    let (spelling, (codes, scales, tensor_scale)) =
+        slots(Convention::Tensorbits, scheme, name, &shape);
+    let (codes, scales, tensor_scale) = (claim(codes), claim(scales), tensor_scale.map(claim));
+    let (codes, scales, tensor_scale) = (codes?, scales?, tensor_scale.transpose()?);
+    let scaling = Scaling { scheme, spelling, matrices: 1, scales, tensor_scale };
     let (name, coding) = (&codes.name[..name.len()], Coding::Scaled(scaling));
     Ok(Encoded { name, convention: Convention::Tensorbits, shape, codes, coding })
 }
 
-fn find_parts<'a>(codes: &'a Tensor, unclaimed: &Unclaimed<'a>) -> Option<Parts<'a>> {
+fn find_parts<'a>(codes: &'a Entry, unclaimed: &Unclaimed<'a>) -> Option<Parts<'a>> {
     SPELLINGS.iter().find_map(|spelling| {
         let name = codes.name.strip_suffix(spelling.codes)?;
         let part = |ending: &str| unclaimed.get(&[name, ending].concat());
         let tensor_scale = match spelling.tensor_scale {
-            Some((ending, kind)) => Some((part(ending)?, kind)),
+            Some(ending) => Some(part(ending)?),
             None => None,
         };
         Some(Parts { name, spelling, codes, scales: part(spelling.scales)?, tensor_scale })
     })
-}
-
-fn described(tensor: &Tensor) -> String {
-    format!("{} {:?}", tensor.dtype, tensor.shape)
 }

@@ -1,11 +1,10 @@
 //! What marks a tensor as a part of a quantised one. A name alone never does, since plain models
 //! have an `edge_weight` of integers or a `W_q` of floats.
 
-use safetensors::Dtype;
+use tensorbits_container::{Entry, Model};
+use tensorbits_quant::{DataType, float_format_of, float_type_of};
 
-use crate::error::{Finding, FindingKind};
-use crate::model::dtype::{narrow_format, wide_type};
-use crate::model::{Model, Tensor};
+use crate::finding::{Finding, FindingKind};
 use crate::names::split_leaf;
 
 /// How other methods name their codes.
@@ -33,38 +32,42 @@ const SCALE_LEAVES: &[&str] =
     &["weight_scale", "weight_scale_2", "weight_scale_inv", "weight_global_scale"];
 
 /// Whether it has a type and a rank in which some method stores codes.
-pub(super) fn may_hold_codes(tensor: &Tensor) -> bool {
-    narrow_format(tensor.dtype).is_some()
-        || matches!(tensor.dtype, Dtype::U8 | Dtype::I8 | Dtype::I32 | Dtype::U32)
-            && tensor.shape.len() >= 2
+pub(crate) fn may_hold_codes(tensor: &Entry) -> bool {
+    float_format_of(tensor.data_type).is_some()
+        || matches!(
+            tensor.data_type,
+            DataType::UInt8 | DataType::Int8 | DataType::Int32 | DataType::UInt32
+        ) && tensor.shape.len() >= 2
 }
 
 /// Whether it is named as makers name codes, or for gpt-oss named and shaped.
-pub(super) fn named_as_codes(tensor: &Tensor) -> bool {
+pub(crate) fn named_as_codes(tensor: &Entry) -> bool {
     let leaf = split_leaf(&tensor.name).1;
     CODE_LEAVES.contains(&leaf)
         || (leaf == "blocks" || leaf.ends_with("_proj_blocks"))
-            && matches!((tensor.dtype, &tensor.shape[..]), (Dtype::U8, [_, _, .., 16]))
+            && matches!((tensor.data_type, &tensor.shape[..]), (DataType::UInt8, [_, _, .., 16]))
 }
 
 /// Whether it is named as makers name scales, or for gpt-oss named and typed.
-pub(super) fn named_as_scales(tensor: &Tensor) -> bool {
+pub(crate) fn named_as_scales(tensor: &Entry) -> bool {
     let leaf = split_leaf(&tensor.name).1;
-    SCALE_LEAVES.contains(&leaf) || leaf.ends_with("_proj_scales") && tensor.dtype == Dtype::U8
+    SCALE_LEAVES.contains(&leaf)
+        || leaf.ends_with("_proj_scales") && tensor.data_type == DataType::UInt8
 }
 
 /// Whether the `weight` beside `scale` holds floats and is no matrix, as that of a norm. A float
 /// matrix with a scale may be codes that were widened.
-pub(super) fn scales_plain_weight(model: &Model, scale: &Tensor) -> bool {
+pub(crate) fn scales_plain_weight(model: &Model, scale: &Entry) -> bool {
     let name = scale.name.rsplit_once("weight").map(|(stem, _)| format!("{stem}weight"));
-    let weight = name.and_then(|name| model.tensor(&name));
-    weight.is_some_and(|weight| wide_type(weight.dtype).is_some() && weight.shape.len() != 2)
+    let weight = name.and_then(|name| model.entry(&name));
+    weight
+        .is_some_and(|weight| float_type_of(weight.data_type).is_some() && weight.shape.len() != 2)
 }
 
 /// The first sign of a method that cannot be decoded.
-pub(super) fn foreign_method(model: &Model) -> Option<Finding> {
-    let is_coded = |tensor: &Tensor| wide_type(tensor.dtype).is_none();
-    model.tensors.iter().find_map(|tensor| {
+pub(crate) fn foreign_method(model: &Model) -> Option<Finding> {
+    let is_coded = |tensor: &Entry| float_type_of(tensor.data_type).is_none();
+    model.entries.iter().find_map(|tensor| {
         // The module's name with its dot, and the method.
         let mark = |marks: &[(&str, &'static str)]| {
             marks.iter().find_map(|&(ending, method)| {
@@ -73,7 +76,7 @@ pub(super) fn foreign_method(model: &Model) -> Option<Finding> {
             })
         };
         let has_codes = |&(stem, _): &(&str, _)| {
-            CODE_LEAVES.iter().filter_map(|leaf| model.tensor(&[stem, leaf].concat())).any(is_coded)
+            CODE_LEAVES.iter().filter_map(|leaf| model.entry(&[stem, leaf].concat())).any(is_coded)
         };
         let as_codes = mark(FOREIGN_CODES).filter(|_| is_coded(tensor));
         let (_, method) = as_codes.or_else(|| mark(FOREIGN_COMPANIONS).filter(has_codes))?;

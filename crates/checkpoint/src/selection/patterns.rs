@@ -3,8 +3,8 @@
 use glob::Pattern;
 
 use crate::error::{Error, Result};
-use crate::model::Model;
 use crate::names::ancestors;
+use crate::plain::source::Source;
 
 /// The shell patterns of one option.
 #[derive(Debug, Default)]
@@ -21,11 +21,12 @@ impl Patterns {
         Ok(Self { option, patterns: texts.iter().map(parse).collect::<Result<_>>()? })
     }
 
-    pub(super) fn ensure_found_in(&self, model: &Model) -> Result<()> {
-        let names = model.tensors.iter().map(|tensor| &*tensor.name);
+    pub(super) fn ensure_found_in(&self, source: &Source<'_>) -> Result<()> {
+        let names = source.weights.iter().map(|tensor| &*tensor.name);
         self.ensure_each_matches(names, |pattern| {
             let wider = Pattern::new(&format!("*{}*", pattern.as_str().trim_matches('*')));
-            match wider.ok().filter(|wider| model.tensors.iter().any(|t| matches(wider, &t.name))) {
+            match wider.ok().filter(|wider| source.weights.iter().any(|t| matches(wider, &t.name)))
+            {
                 Some(wider) => format!("matches no tensor or module; did you mean '{wider}'?"),
                 None => "matches no tensor or module; `inspect` lists their names".into(),
             }

@@ -31,7 +31,7 @@ pub enum KeepReason {
     UnknownArchitecture,
     /// Its sides are not whole numbers of blocks, which loaders need.
     Width,
-    /// transformers cannot load this layer in this scheme.
+    /// The engine cannot load this layer in this scheme.
     Loader,
     /// It is loaded as one tensor with another that is kept.
     Sibling,
@@ -77,7 +77,7 @@ impl KeepReason {
 impl fmt::Display for KeepReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Skipped => "matches --skip",
+            Self::Skipped => "skipped",
             Self::Embedding => "embedding",
             Self::OutputHead => "output head",
             Self::Router => "expert router",
@@ -87,7 +87,7 @@ impl fmt::Display for KeepReason {
             Self::UnknownLayer => "not a known linear layer",
             Self::UnknownArchitecture => "unknown architecture",
             Self::Width => "width or height is not a multiple of the block size",
-            Self::Loader => "transformers cannot load or run it in this scheme",
+            Self::Loader => "the engine cannot load or run it in this scheme",
             Self::Sibling => "fused with a layer that is kept",
         })
     }

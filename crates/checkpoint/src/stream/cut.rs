@@ -2,16 +2,30 @@
 
 use std::ops::Range;
 
-use tensorbits_minifloat::kernel::pieces;
+use tensorbits_container::Window;
 use tensorbits_minifloat::packed_len;
 use tensorbits_quant::{Block, Scheme};
-
-use crate::file::Window;
+use tensorbits_simd::pieces;
 
 /// Values in a piece. With its codes, a piece of bf16 stays in the second-level cache.
 const PIECE: usize = 128 << 10;
 /// The most values in a run or tile, and so in a piece that must span several rows.
 pub(crate) const BLOCK_LIMIT: usize = 2 << 20;
+
+/// The last axis as columns, and all others as rows.
+pub(crate) fn as_matrix(shape: &[usize]) -> [usize; 2] {
+    shape.split_last().map_or([1, 1], |(&columns, rest)| [rest.iter().product(), columns])
+}
+
+/// The index on each axis of the `index`th element.
+pub(crate) fn position_in(shape: &[usize], mut index: usize) -> Vec<usize> {
+    let mut position = vec![0; shape.len()];
+    for (coordinate, dim) in position.iter_mut().zip(shape).rev() {
+        *coordinate = index % dim;
+        index /= dim;
+    }
+    position
+}
 
 /// The rows and columns that share a scale. `usize::MAX` stands for all of them.
 pub(crate) fn block_extent(scheme: Scheme) -> [usize; 2] {
@@ -56,14 +70,11 @@ impl Cut {
         let widest = if unit[0] == 1 { PIECE } else { BLOCK_LIMIT / unit[0] };
         let whole = |count: usize, unit: usize| (count / unit).max(1) * unit;
         let columns = if shape[1] <= widest { shape[1].max(1) } else { whole(widest, unit[1]) };
-        Self::in_steps(shape, [whole(PIECE / columns, unit[0]), columns], bits)
-    }
-
-    pub(crate) fn in_steps(shape: [usize; 2], step: [usize; 2], bits: usize) -> Self {
+        let step = [whole(PIECE / columns, unit[0]), columns];
         Self { shape: if shape.contains(&0) { [0, 0] } else { shape }, step, bits }
     }
 
-    /// The same pieces for a first reading, which is no progress yet.
+    /// The same pieces, for a pass that does not count as progress.
     pub(crate) fn uncounted(self) -> Self {
         Self { bits: 0, ..self }
     }
@@ -91,17 +102,53 @@ pub(crate) struct Piece {
     pub(crate) columns: Range<usize>,
     /// The columns of the whole matrix.
     pub(crate) width: usize,
-    pub(super) progress: u64,
+    pub(crate) progress: u64,
 }
 
 impl Piece {
+    pub(crate) fn new(rows: Range<usize>, columns: Range<usize>, width: usize) -> Self {
+        Self { rows, columns, width, progress: 0 }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len() * self.columns.len()
+    }
+
     pub(crate) fn shape(&self) -> [usize; 2] {
         [self.rows.len(), self.columns.len()]
     }
 
-    /// A part of this piece, as a piece of a matrix that is this piece alone.
-    pub(crate) fn part(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
-        Self { rows, columns, width: self.columns.len(), progress: 0 }
+    /// The least piece around this one that splits no `unit` of a matrix `height` rows high.
+    pub(crate) fn widened(&self, unit: [usize; 2], height: usize) -> Self {
+        let widen = |range: &Range<usize>, unit: usize, end: usize| {
+            range.start / unit * unit..range.end.next_multiple_of(unit).min(end)
+        };
+        let columns = widen(&self.columns, unit[1], self.width);
+        Self::new(widen(&self.rows, unit[0], height), columns, self.width)
+    }
+
+    /// This piece, as a piece of a matrix that is `outer` alone.
+    pub(crate) fn within(&self, outer: &Self) -> Self {
+        let shift = |range: &Range<usize>, by: usize| range.start - by..range.end - by;
+        let columns = shift(&self.columns, outer.columns.start);
+        Self::new(shift(&self.rows, outer.rows.start), columns, outer.columns.len())
+    }
+
+    /// For each matrix of a stack that it reaches: its index, the part in it, and that part's share
+    /// of `bytes`, which has `size` bytes for each value.
+    pub(crate) fn by_matrix<'b>(
+        &self,
+        height: usize,
+        size: usize,
+        mut bytes: &'b mut [u8],
+    ) -> impl Iterator<Item = (usize, Self, &'b mut [u8])> {
+        (self.rows.start / height..self.rows.end.div_ceil(height)).map(move |matrix| {
+            let top = matrix * height;
+            let rows = self.rows.start.saturating_sub(top)..height.min(self.rows.end - top);
+            let part = Self::new(rows, self.columns.clone(), self.width);
+            let share = bytes.split_off_mut(..part.len() * size).expect("the parts make the piece");
+            (matrix, part, share)
+        })
     }
 
     /// The index in the matrix of the piece's `index`th value.
@@ -122,7 +169,8 @@ impl Piece {
 
     /// Where the scales of its blocks lie.
     pub(crate) fn scales(&self, scheme: Scheme) -> Window {
-        let ([rows, columns], size) = (block_extent(scheme), scheme.scale_type().size());
+        let [rows, columns] = block_extent(scheme);
+        let size = scheme.scale_type().size();
         Window {
             rows: self.rows.start / rows..self.rows.end.div_ceil(rows),
             bytes: self.columns.start / columns * size..self.columns.end.div_ceil(columns) * size,

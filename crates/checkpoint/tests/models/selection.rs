@@ -67,7 +67,7 @@ fn patterns_skip_siblings_together_and_must_match() {
     assert_fails(run(&["["], &[]), &["--skip ["]);
     assert_fails(run(&[], &["nothing"]), &["--include nothing", "matches no tensor"]);
     assert_fails(run(&[], &["*embed_tokens"]), &["--include", "embedding"]);
-    assert_fails(run(&["*"], &[]), &["nothing to quantise", "--skip"]);
+    assert_fails(run(&["*"], &[]), &["nothing to quantise", "skipped"]);
 }
 
 #[test]

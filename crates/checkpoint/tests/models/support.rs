@@ -147,7 +147,10 @@ pub(crate) fn sqnr_db(exact: &[f32], decoded: &[f32]) -> f64 {
 
 #[track_caller]
 pub(crate) fn assert_fails<T: Debug>(result: Result<T, Error>, words: &[&str]) {
-    let message = result.unwrap_err().to_string();
+    let message = result.unwrap_err().worded(|setting| {
+        let value = setting.value.as_ref().map(|value| format!(" {value}"));
+        format!("--{}{}", setting.name, value.unwrap_or_default())
+    });
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
 }
 

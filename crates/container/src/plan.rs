@@ -2,21 +2,41 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use safetensors::Dtype;
+use tensorbits_tensor::DataType;
 
-use crate::error::{Error, Result};
-use crate::model::header::{HEADER_LIMIT, Metadata, NewEntry, NewHeader, data_start};
-use crate::model::{Model, SharedShapes, Tensor, byte_len};
+use crate::entry::{Metadata, SharedShapes};
+use crate::error::{ContainerError, Result, invalid_file};
+use crate::index::Index;
+use crate::model::Model;
+use crate::safetensors::{HEADER_LIMIT, NewEntry, NewHeader, data_start, dtype};
 
-/// A tensor's place in the order in which it was added to a [`Planner`].
+/// Names a tensor that was added to a [`Planner`].
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct OutputId(pub(super) usize);
+pub struct OutputId(pub(crate) usize);
 
-/// Collects the output's tensors. Each goes to the shard of the source that it came from.
+/// The files that an output's tensors are spread over.
 #[derive(Debug, Default)]
-pub(crate) struct Planner {
+pub struct Sharding {
+    /// The name and metadata of each. One that gets no tensor is not written.
+    pub shards: Vec<(String, Metadata)>,
+    index: Option<Index>,
+}
+
+impl Sharding {
+    /// The same files as `model` has, with its index.
+    pub fn of(model: &Model) -> Self {
+        let shards = model.shards.iter().map(|shard| (shard.name.clone(), shard.metadata.clone()));
+        Self { shards: shards.collect(), index: model.index.clone() }
+    }
+}
+
+/// Collects the tensors of an output.
+#[derive(Debug, Default)]
+pub struct Planner {
     tensors: Vec<Planned>,
     shapes: SharedShapes,
 }
@@ -32,23 +52,25 @@ struct Planned {
 
 impl Planned {
     fn bytes(&self) -> u64 {
-        byte_len(self.dtype, &self.shape)
+        (self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8) as u64
     }
 }
 
+/// The place of every tensor of an output.
 #[derive(Debug)]
-pub(crate) struct Plan {
-    pub(super) shards: Vec<PlannedShard>,
+pub struct Plan {
+    pub(crate) index: Option<Index>,
+    pub(crate) shards: Vec<PlannedShard>,
     /// In the order of the files.
     tensors: Vec<Planned>,
     /// By [`OutputId`]: the position in `shards`, and the offset in that file.
-    pub(super) places: Vec<(usize, u64)>,
+    pub(crate) places: Vec<(usize, u64)>,
 }
 
 #[derive(Debug)]
-pub(super) struct PlannedShard {
-    pub(super) name: String,
-    pub(super) len: u64,
+pub(crate) struct PlannedShard {
+    pub(crate) name: String,
+    pub(crate) len: u64,
     metadata: Metadata,
     /// Its part of the plan's tensors.
     tensors: Range<usize>,
@@ -68,32 +90,28 @@ fn header_of<'a>(
 }
 
 impl Planner {
-    pub(crate) fn add(
-        &mut self,
-        from: &Tensor,
-        name: &str,
-        dtype: Dtype,
-        shape: &[usize],
-    ) -> OutputId {
-        let (id, shape) = (OutputId(self.tensors.len()), self.shapes.get(shape));
-        self.tensors.push(Planned { id, shard: from.shard, name: name.into(), dtype, shape });
+    /// Adds a tensor to the `shard`th file. Panics if safetensors lacks its type.
+    pub fn add(&mut self, shard: usize, name: &str, of: DataType, shape: &[usize]) -> OutputId {
+        let id = OutputId(self.tensors.len());
+        let dtype = dtype(of).expect("safetensors has the type");
+        let shape = self.shapes.get(shape);
+        self.tensors.push(Planned { id, shard, name: name.into(), dtype, shape });
         id
     }
 
-    /// Lays the tensors out. Each shard keeps its source's metadata, as changed by `edit`.
-    pub(crate) fn finish(mut self, model: &Model, edit: impl Fn(&mut Metadata)) -> Result<Plan> {
+    /// Lays the tensors out.
+    pub fn finish(mut self, mut sharding: Sharding) -> Result<Plan> {
         self.tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         if let Some([tensor, _]) = self.tensors.array_windows().find(|[a, b]| a.name == b.name) {
-            return Err(Error::NameCollision(tensor.name.to_string()));
+            return Err(ContainerError::NameCollision(tensor.name.to_string()));
         }
         // The safetensors writer's order: widest type first, which keeps every tensor aligned.
         self.tensors
             .sort_unstable_by(|a, b| (a.shard, b.dtype, &a.name).cmp(&(b.shard, a.dtype, &b.name)));
-        let (mut shards, mut places) = (Vec::new(), vec![(0, 0); self.tensors.len()]);
+        let mut shards = Vec::new();
+        let mut places = vec![(0, 0); self.tensors.len()];
         for tensors in self.tensors.chunk_by(|a, b| a.shard == b.shard) {
-            let source = &model.shards[tensors[0].shard];
-            let mut metadata = source.metadata.clone();
-            edit(&mut metadata);
+            let (name, metadata) = std::mem::take(&mut sharding.shards[tensors[0].shard]);
             let json_len = header_of(&metadata, tensors).json_len();
             let data_start = data_start(json_len);
             if data_start - 8 > HEADER_LIMIT {
@@ -101,9 +119,9 @@ impl Planner {
                     "its output would need a header of {data_start} bytes, over the safetensors \
                      limit of {HEADER_LIMIT}; split it into shards"
                 );
-                return Err(Error::invalid_file(&source.file.path, problem));
+                return Err(invalid_file(Path::new(&name), problem));
             }
-            let (name, mut len) = (source.name.clone(), data_start);
+            let mut len = data_start;
             for tensor in tensors {
                 places[tensor.id.0] = (shards.len(), len);
                 len += tensor.bytes();
@@ -112,28 +130,28 @@ impl Planner {
             let tensors = first..first + tensors.len();
             shards.push(PlannedShard { name, len, metadata, tensors, json_len });
         }
-        Ok(Plan { shards, tensors: self.tensors, places })
+        Ok(Plan { index: sharding.index, shards, tensors: self.tensors, places })
     }
 }
 
 impl Plan {
-    pub(super) fn write_header(&self, shard: &PlannedShard, out: impl Write) -> io::Result<()> {
+    pub(crate) fn write_header(&self, shard: &PlannedShard, out: impl Write) -> io::Result<()> {
         header_of(&shard.metadata, &self.tensors[shard.tensors.clone()]).write(shard.json_len, out)
     }
 
     /// Each tensor's name with its file, in the order of the names.
-    pub(super) fn weight_map(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(crate) fn weight_map(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut tensors = Vec::from_iter(&self.tensors);
         tensors.sort_unstable_by_key(|tensor| &tensor.name);
         tensors.into_iter().map(|t| (&*t.name, &*self.shards[self.places[t.id.0].0].name))
     }
 
-    pub(super) fn tensor_bytes(&self) -> u64 {
+    pub(crate) fn tensor_bytes(&self) -> u64 {
         self.tensors.iter().map(Planned::bytes).sum()
     }
 
     /// The size of the safetensors files, headers included.
-    pub(crate) fn file_bytes(&self) -> u64 {
+    pub fn file_bytes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.len).sum()
     }
 }

@@ -6,13 +6,23 @@ use std::path::{Component, Path};
 
 use serde_json::Value;
 
-use super::Model;
-use super::json::{JsonObject, each_entry};
-use crate::error::{Error, Finding, FindingKind, Result};
+use crate::entry::Entry;
+use crate::error::{Result, invalid_file};
+use crate::json::{JsonObject, each_entry};
+use crate::order::natural_order;
 
 const WEIGHT_MAP: &str = "weight_map";
 
-#[derive(Debug)]
+/// A way in which an index and its shards disagree.
+#[derive(Debug, Clone)]
+pub struct IndexFault {
+    /// The tensor or file at fault.
+    pub subject: String,
+    /// What is wrong with it, worded to follow its name.
+    pub message: String,
+}
+
+#[derive(Debug, Clone)]
 pub(crate) struct Index {
     pub(crate) file_name: String,
     json: JsonObject,
@@ -20,9 +30,9 @@ pub(crate) struct Index {
 
 impl Index {
     /// The index, and the names of its shards.
-    pub(super) fn read(folder: &Path, file_name: &str) -> Result<(Self, Vec<String>)> {
+    pub(crate) fn read(folder: &Path, file_name: &str) -> Result<(Self, Vec<String>)> {
         let path = folder.join(file_name);
-        let invalid = |problem: String| Error::invalid_file(&path, problem);
+        let invalid = |problem: String| invalid_file(&path, problem);
         let index = Self { file_name: file_name.into(), json: JsonObject::read(&path)? };
         let mut files = BTreeMap::new();
         index
@@ -46,41 +56,32 @@ impl Index {
         each_entry(self.json.text(WEIGHT_MAP).unwrap_or("{}"), take)
     }
 
-    /// Tensors that are not where the index says.
-    pub(super) fn misplaced(&self, model: &Model) -> Vec<Finding> {
+    /// The tensors that are not where the index says. It then forgets its map, which is large.
+    pub(crate) fn take_misplaced(&mut self, shards: &[&str], entries: &[Entry]) -> Vec<IndexFault> {
         let index = &self.file_name;
-        let mismatch = |name: &str, message| FindingKind::IndexMismatch.about(name, message);
-        let present: HashSet<_> = model.shards.iter().map(|shard| &shard.name).collect();
-        let (mut findings, mut listed) = (Vec::new(), vec![false; model.tensors.len()]);
-        let compared = self.each_place(|name, file| {
-            let (at, file) = (model.position(&name), normalize(&file).unwrap_or(file));
+        let present: HashSet<_> = shards.iter().collect();
+        let mut faults = Vec::new();
+        let mut listed = vec![false; entries.len()];
+        let compared = self.each_place(|subject, file| {
+            let file = normalize(&file).unwrap_or(file);
+            let at = entries.binary_search_by(|entry| natural_order(&entry.name, &subject)).ok();
             at.inspect(|&at| listed[at] = true);
-            let found = at.map(|at| &model.shards[model.tensors[at].shard].name);
-            if found != Some(&file) && present.contains(&file) {
-                findings.push(mismatch(&name, format!("is not in {file}, where {index} puts it")));
+            if at.map(|at| shards[entries[at].shard]) != Some(&file) && present.contains(&&*file) {
+                let message = format!("is not in {file}, where {index} puts it");
+                faults.push(IndexFault { subject, message });
             }
         });
         compared.expect("`read` has been through it");
-        for (tensor, _) in model.tensors.iter().zip(listed).filter(|(_, listed)| !listed) {
-            let file = &model.shards[tensor.shard].name;
-            findings.push(mismatch(&tensor.name, format!("is in {file} but not in {index}")));
+        for (entry, _) in entries.iter().zip(listed).filter(|(_, listed)| !listed) {
+            let message = format!("is in {} but not in {index}", shards[entry.shard]);
+            faults.push(IndexFault { subject: entry.name.to_string(), message });
         }
-        findings
-    }
-
-    pub(super) fn without_weight_map(mut self) -> Self {
         self.json.remove(WEIGHT_MAP);
-        self
+        faults
     }
 
-    /// A finding if `total_size` counts neither the tensors' bytes nor, as Quark's does, the files'.
-    pub(crate) fn wrong_size(&self, model: &Model) -> Option<Finding> {
-        let stated: u64 = self.json.get::<JsonObject>("metadata")?.get("total_size")?;
-        let actual = model.tensor_bytes();
-        (stated != actual && stated != model.file_bytes()).then(|| {
-            let message = format!("gives total_size {stated}, but the tensors take {actual} bytes");
-            FindingKind::IndexMismatch.about(&self.file_name, message)
-        })
+    pub(crate) fn total_size(&self) -> Option<u64> {
+        self.json.get::<JsonObject>("metadata")?.get("total_size")
     }
 
     /// Writes this index for another set of tensors, each given with its file.

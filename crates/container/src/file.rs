@@ -9,12 +9,9 @@ use std::ops::Range;
 #[cfg(unix)]
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::SystemTime;
 
-use crate::error::{Error, IoContext, Result};
-use crate::ram_disk::HugePages;
+use crate::error::{ContainerError, IoContext, Result, invalid_file};
 
 #[derive(Debug)]
 pub(crate) struct OpenFile {
@@ -23,36 +20,13 @@ pub(crate) struct OpenFile {
     pub(crate) path: PathBuf,
     pub(crate) len: u64,
     modified: Option<SystemTime>,
-    writers: Turns,
-    huge_pages: HugePages,
-}
-
-/// Kernels let one thread at a time write to a file. Threads that wait inside Linux poll memory
-/// that the writer uses, which slows it by up to a half, so they wait here.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-struct Turns(Mutex<()>);
-
-impl Turns {
-    /// Enough to outlast a few writes to the page cache. Waking a sleeper takes as long as a write.
-    const POLLS: usize = 1000;
-
-    fn wait(&self) -> MutexGuard<'_, ()> {
-        for _ in 0..Self::POLLS {
-            match self.0.try_lock() {
-                Ok(turn) => return turn,
-                Err(_) => thread::yield_now(),
-            }
-        }
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl OpenFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         // Opening a pipe would block.
         if !metadata_through_links(path)?.is_file() {
-            return Err(Error::invalid_file(path, "expected a regular file"));
+            return Err(invalid_file(path, "expected a regular file"));
         }
         let file = File::open(path).cannot("read", path)?;
         let metadata = file.metadata().cannot("read", path)?;
@@ -61,16 +35,13 @@ impl OpenFile {
             path: path.into(),
             len: metadata.len(),
             modified: metadata.modified().ok(),
-            writers: Turns::default(),
-            huge_pages: HugePages::default(),
         })
     }
 
     pub(crate) fn create(staged: &Path, path: PathBuf, len: u64) -> Result<Self> {
         let file = File::create_new(staged).cannot("write", &path)?;
         file.set_len(len).cannot("write", &path)?;
-        let huge_pages = HugePages::of(&file, len);
-        Ok(Self { file, path, len, modified: None, writers: Turns::default(), huge_pages })
+        Ok(Self { file, path, len, modified: None })
     }
 
     pub(crate) fn at(&self, offset: u64) -> Region<'_> {
@@ -81,13 +52,13 @@ impl OpenFile {
     pub(crate) fn into_text(mut self, limit: u64) -> Result<String> {
         if self.len > limit {
             let problem = format!("has {} bytes, over the limit of {limit}", self.len);
-            return Err(Error::invalid_file(&self.path, problem));
+            return Err(invalid_file(&self.path, problem));
         }
         let mut bytes = Vec::new();
         self.file.read_to_end(&mut bytes).cannot("read", &self.path)?;
         let mut text = String::from_utf8(bytes).map_err(|error| {
             let problem = format!("is not UTF-8 text ({error}); save it as UTF-8");
-            Error::invalid_file(&self.path, problem)
+            invalid_file(&self.path, problem)
         })?;
         text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
         Ok(text)
@@ -102,7 +73,7 @@ impl OpenFile {
     pub(crate) fn ensure_unchanged(&self) -> Result<()> {
         let now = self.file.metadata().cannot("read", &self.path)?;
         if (now.len(), now.modified().ok()) != (self.len, self.modified) {
-            return Err(Error::SourceChanged(self.path.clone()));
+            return Err(ContainerError::SourceChanged(self.path.clone()));
         }
         Ok(())
     }
@@ -129,75 +100,92 @@ pub(crate) fn metadata_through_links(path: &Path) -> Result<fs::Metadata> {
     fs::metadata(path).map_err(explain).cannot("read", path)
 }
 
-/// The bytes of a file from some offset on.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Region<'a> {
-    file: &'a OpenFile,
-    offset: u64,
-}
-
-/// A rectangle in a row-major matrix of bytes whose rows are `stride` long.
-#[derive(Debug)]
-pub(crate) struct Window {
-    pub(crate) rows: Range<usize>,
-    pub(crate) bytes: Range<usize>,
-    pub(crate) stride: usize,
+/// A rectangle in a row-major matrix of bytes.
+#[derive(Debug, Clone)]
+pub struct Window {
+    /// Its rows.
+    pub rows: Range<usize>,
+    /// Its part of each row.
+    pub bytes: Range<usize>,
+    /// The length of the matrix's rows.
+    pub stride: usize,
 }
 
 impl Window {
-    pub(crate) fn len(&self) -> usize {
+    /// The number of bytes in it.
+    pub fn size(&self) -> usize {
         self.rows.len() * self.bytes.len()
     }
 
     /// Copies the window out of a matrix in memory.
-    pub(crate) fn gather<'b>(&self, matrix: &[u8], into: &'b mut Buffer) -> &'b [u8] {
-        let bytes = into.get(self.len());
+    pub fn gather(&self, matrix: &[u8], into: &mut [u8]) {
         for (offset, run) in self.runs() {
-            bytes[run.clone()].copy_from_slice(&matrix[offset..][..run.len()]);
+            into[run.clone()].copy_from_slice(&matrix[offset..][..run.len()]);
         }
-        bytes
     }
 
     /// Each contiguous run: its offset in the matrix, and its place in a packed copy of the window.
-    fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+    pub fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let whole_rows = self.bytes.len() == self.stride;
-        let (count, len) =
-            if whole_rows { (1, self.len()) } else { (self.rows.len(), self.bytes.len()) };
+        let count = if whole_rows { 1 } else { self.rows.len() };
+        let len = if whole_rows { self.size() } else { self.bytes.len() };
         (0..count).map(move |run| {
             ((self.rows.start + run) * self.stride + self.bytes.start, run * len..(run + 1) * len)
         })
     }
 }
 
+/// The bytes of a file from some offset on.
+#[derive(Debug, Clone, Copy)]
+pub struct Region<'a> {
+    file: &'a OpenFile,
+    offset: u64,
+}
+
 impl Region<'_> {
-    pub(crate) fn skip(self, bytes: usize) -> Self {
+    /// Copying this many bytes from the page cache costs about as much as a system call.
+    const SHORT_ROW: usize = 4096;
+
+    /// The region that starts `bytes` later.
+    pub fn skip(self, bytes: usize) -> Self {
         Self { offset: self.offset + bytes as u64, ..self }
     }
 
-    pub(crate) fn read(self, bytes: &mut [u8]) -> Result<()> {
+    /// Fills `bytes` from its start.
+    pub fn read(self, bytes: &mut [u8]) -> Result<()> {
         let OpenFile { file, path, .. } = self.file;
         match file.read_exact_at(bytes, self.offset) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(Error::SourceChanged(path.clone()))
+                Err(ContainerError::SourceChanged(path.clone()))
             }
             other => other.cannot("read", path),
         }
     }
 
-    pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
-        let OpenFile { file, path, writers, huge_pages, .. } = self.file;
-        huge_pages.prepare(file, self.offset..self.offset + bytes.len() as u64);
-        let _turn = writers.wait();
-        file.write_all_at(bytes, self.offset).cannot("write", path)
+    /// Writes `bytes` at its start.
+    pub fn write(self, bytes: &[u8]) -> Result<()> {
+        self.file.file.write_all_at(bytes, self.offset).cannot("write", &self.file.path)
     }
 
-    pub(crate) fn read_window<'b>(self, window: &Window, into: &'b mut Buffer) -> Result<&'b [u8]> {
-        let bytes = into.get(window.len());
-        window.runs().try_for_each(|(offset, run)| self.skip(offset).read(&mut bytes[run]))?;
-        Ok(bytes)
+    /// Fills `bytes` with a window of the matrix that starts here.
+    pub fn read_window(self, window: &Window, bytes: &mut [u8]) -> Result<()> {
+        if window.stride > Self::SHORT_ROW || window.runs().nth(1).is_none() || bytes.is_empty() {
+            return window.runs().try_for_each(|(at, run)| self.skip(at).read(&mut bytes[run]));
+        }
+        // Short rows are read whole, many at a time.
+        let mut rows = vec![0; 64 * window.stride];
+        let mut next = self.skip(window.rows.start * window.stride);
+        for into in bytes.chunks_mut(64 * window.bytes.len()) {
+            let count = into.len() / window.bytes.len();
+            next.read(&mut rows[..count * window.stride])?;
+            Window { rows: 0..count, ..window.clone() }.gather(&rows, into);
+            next = next.skip(rows.len());
+        }
+        Ok(())
     }
 
-    pub(crate) fn write_window(self, window: &Window, bytes: &[u8]) -> Result<()> {
+    /// Writes `bytes` to a window of the matrix that starts here.
+    pub fn write_window(self, window: &Window, bytes: &[u8]) -> Result<()> {
         window.runs().try_for_each(|(offset, run)| self.skip(offset).write(&bytes[run]))
     }
 }
@@ -230,6 +218,3 @@ trait FileExt: std::os::windows::fs::FileExt {
 
 #[cfg(windows)]
 impl FileExt for File {}
-
-/// Reusable bytes that start on a cache line.
-pub(crate) type Buffer = tensorbits_minifloat::kernel::Buffer<u8>;

@@ -9,12 +9,11 @@ use indexmap::IndexMap;
 use regex_lite::{Captures, Regex};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, Deserializer, MapAccess, Visitor};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::header::{HEADER_LIMIT, foreign_kind};
-use crate::error::{Error, Result};
+use crate::error::{Result, invalid_file};
 use crate::file::OpenFile;
+use crate::safetensors::{HEADER_LIMIT, foreign_kind};
 
 /// Python writes `Infinity` and `NaN`, which JSON lacks and Mamba configs hold. Outside strings,
 /// they are carried as strings with this prefix.
@@ -23,12 +22,14 @@ static STRING_OR_CONSTANT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("the pattern is valid")
 });
 
+/// A JSON object whose values keep their text.
 #[derive(Debug, Clone, Default, Serialize, serde::Deserialize)]
 #[serde(transparent)]
-pub(crate) struct JsonObject(IndexMap<String, Box<RawValue>>);
+pub struct JsonObject(IndexMap<String, Box<RawValue>>);
 
 impl JsonObject {
-    pub(crate) fn read(path: &Path) -> Result<Self> {
+    /// Reads a file of UTF-8 text.
+    pub fn read(path: &Path) -> Result<Self> {
         let mut text = OpenFile::open(path)?.into_text(HEADER_LIMIT)?;
         if text.contains("Infinity") || text.contains("NaN") {
             let quote = |found: &Captures<'_>| match found.get(1) {
@@ -42,33 +43,29 @@ impl JsonObject {
                 Some(kind) => format!("is not JSON but {kind}"),
                 None => format!("is not a valid JSON object: {error}"),
             };
-            Error::invalid_file(path, problem)
+            invalid_file(path, problem)
         })
     }
 
-    /// The value under `key`, or `None` if it is absent or null.
-    pub(crate) fn try_get<T: DeserializeOwned>(&self, key: &str) -> serde_json::Result<Option<T>> {
-        self.0.get(key).map_or(Ok(None), |raw| serde_json::from_str(raw.get()))
-    }
-
     /// The value under `key` if it is there and of the type asked for.
-    pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        self.try_get(key).ok().flatten()
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.text(key)?).ok().flatten()
     }
 
     /// The JSON text under `key`.
-    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+    pub fn text(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(|raw| raw.get())
     }
 
-    pub(crate) fn set(&mut self, key: &str, value: &impl Serialize) {
+    /// Replaces the value under `key`, or adds it at the end.
+    pub fn set(&mut self, key: &str, value: &impl Serialize) {
         let text = serde_json::to_string_pretty(value).expect("keys are strings");
         let raw = RawValue::from_string(text.replace('\n', "\n  ")).expect("it was JSON just now");
         self.0.insert(key.into(), raw);
     }
 
     /// Changes the object under `key`, if there is one.
-    pub(crate) fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
         if let Some(mut inner) = self.get::<Self>(key) {
             // Its members' text is indented for the place that `set` indents it for again.
             for raw in inner.0.values_mut() {
@@ -80,15 +77,18 @@ impl JsonObject {
         }
     }
 
-    pub(crate) fn contains(&self, key: &str) -> bool {
-        !matches!(self.try_get::<Value>(key), Ok(None))
+    /// Whether `key` has a value other than null.
+    pub fn contains(&self, key: &str) -> bool {
+        self.text(key).is_some_and(|text| text != "null")
     }
 
-    pub(crate) fn remove(&mut self, key: &str) {
+    /// Removes `key`, if it is there.
+    pub fn remove(&mut self, key: &str) {
         self.0.shift_remove(key);
     }
 
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+    /// The text of a file, indented as transformers does it.
+    pub fn to_bytes(&self) -> Vec<u8> {
         let mut text = serde_json::to_string_pretty(self).expect("keys are strings") + "\n";
         for constant in ["Infinity", "-Infinity", "NaN"] {
             text = text.replace(&format!("\"{PYTHON_CONSTANT}{constant}\""), constant);
@@ -98,7 +98,7 @@ impl JsonObject {
 }
 
 /// Gives `take` each entry of the JSON object `text`, which may be too large to hold as a map.
-pub(crate) fn each_entry<V: DeserializeOwned>(
+pub fn each_entry<V: DeserializeOwned>(
     text: &str,
     take: impl FnMut(String, V),
 ) -> serde_json::Result<()> {

@@ -1,26 +1,23 @@
 //! Writing a model so that it appears whole or not at all.
 
-mod destination;
-mod plan;
-mod staging;
-
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::destination::Destination;
-pub(crate) use self::plan::{OutputId, Plan, Planner};
-use self::staging::{Staging, sync_folder};
-use crate::error::{IoContext, Result};
+use crate::companions::Companions;
+use crate::destination::Destination;
+use crate::error::{ContainerError, IoContext, Result};
 use crate::file::{OpenFile, Region};
-use crate::model::json::JsonObject;
-use crate::model::{CONFIG, Model};
-use crate::stream::{Stream, Transfer};
+use crate::folder::CONFIG;
+use crate::json::JsonObject;
+use crate::model::{Container, Model};
+use crate::plan::{OutputId, Plan};
+use crate::staging::{Staging, sync_folder};
 
 /// A staged output whose headers are written and whose tensors wait to be filled in.
 #[derive(Debug)]
-pub(crate) struct Output<'a> {
+pub struct Output<'a> {
     // Declared before `staging`, since some systems remove no open file.
     shards: Vec<OpenFile>,
     places: Vec<(usize, u64)>,
@@ -32,11 +29,8 @@ pub(crate) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn create(
-        model: &'a Model,
-        plan: Plan,
-        destination: &'a Destination,
-    ) -> Result<Self> {
+    /// Stages the files of `plan`, which is made from `model`.
+    pub fn create(model: &'a Model, plan: Plan, destination: &'a Destination) -> Result<Self> {
         let staging = Staging::new(destination)?;
         let (shards, places, folders) = Default::default();
         let mut output = Self { shards, places, folders, staging, model, destination };
@@ -45,7 +39,7 @@ impl<'a> Output<'a> {
             plan.write_header(shard, file.writer()).cannot("write", &file.path)?;
             output.shards.push(file);
         }
-        if let Some(index) = &model.index {
+        if let Some(index) = &plan.index {
             let write =
                 |out: &mut dyn Write| index.write(plan.weight_map(), plan.tensor_bytes(), out);
             output.write_file(&index.file_name, write)?;
@@ -54,33 +48,41 @@ impl<'a> Output<'a> {
         Ok(output)
     }
 
-    pub(crate) fn data(&self, id: OutputId) -> Region<'_> {
+    /// Where a tensor's bytes go.
+    pub fn data(&self, id: OutputId) -> Region<'_> {
         let (shard, offset) = self.places[id.0];
         self.shards[shard].at(offset)
     }
 
     /// Adds a folder's config and other files, syncs everything and puts the output in place.
-    pub(crate) fn commit(
+    ///
+    /// `advance` hears of the bytes copied, and of 0 just before the last step. It may stop the work.
+    pub fn commit<E: From<ContainerError>>(
         mut self,
-        config: Option<JsonObject>,
-        other_files: &[PathBuf],
-        stream: &Stream<'_>,
-    ) -> Result<()> {
-        if let Some(config) = config {
+        config: &JsonObject,
+        companions: &Companions,
+        advance: impl Fn(u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if self.destination.container == Container::Folder {
             self.write_file(CONFIG, |out| out.write_all(&config.to_bytes()))?;
         }
-        for name in other_files {
+        let mut buffer = vec![0; 1 << 18];
+        for name in &companions.copied {
             let from = OpenFile::open(&self.model.path.join(name))?;
             let to = self.create_file(name, from.len)?;
-            let transfer = Transfer::bytes(from.at(0), Some(to.at(0)), from.len);
-            stream.run(transfer.pieces(), Transfer::run, |_, _, ()| ())?;
+            for start in (0..from.len).step_by(buffer.len()) {
+                let count = (from.len - start).min(buffer.len() as u64);
+                from.at(start).read(&mut buffer[..count as usize])?;
+                to.at(start).write(&buffer[..count as usize])?;
+                advance(count)?;
+            }
             to.sync()?;
         }
         self.model.shards.iter().try_for_each(|shard| shard.file.ensure_unchanged())?;
         self.shards.drain(..).try_for_each(|shard| shard.sync())?;
         self.folders.iter().for_each(|folder| sync_folder(folder));
-        stream.finish()?;
-        self.staging.commit(self.model)
+        advance(0)?;
+        Ok(self.staging.commit(self.model)?)
     }
 
     fn write_file(
@@ -97,7 +99,7 @@ impl<'a> Output<'a> {
     /// Creates `name` in a folder, or the one file of a bare output.
     fn create_file(&mut self, name: &Path, len: u64) -> Result<OpenFile> {
         let (root, shown) = (self.staging.path(), &self.destination.shown);
-        if self.model.config.is_none() {
+        if self.destination.container != Container::Folder {
             return OpenFile::create(&root, shown.clone(), len);
         }
         let staged = root.join(name);

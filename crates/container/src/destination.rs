@@ -3,27 +3,32 @@
 use std::fs;
 use std::path::{self, Component, Path, PathBuf};
 
-use crate::error::{Error, IoContext, Result};
+use crate::companions::Companions;
+use crate::error::{ContainerError, IoContext, Result};
 use crate::file::OpenFile;
-use crate::model::folder::OtherFiles;
-use crate::model::{CONFIG, Model, header};
+use crate::folder::CONFIG;
+use crate::model::{Container, Model};
+use crate::safetensors;
 
 /// A path that was found safe to write.
 #[derive(Debug)]
-pub(crate) struct Destination {
+pub struct Destination {
     /// As the caller gave it.
-    pub(super) shown: PathBuf,
+    pub(crate) shown: PathBuf,
     /// Absolute, with every link but a last one resolved: a link is replaced, not what it names.
-    pub(super) path: PathBuf,
-    pub(super) force: bool,
+    pub(crate) path: PathBuf,
+    pub(crate) container: Container,
+    force: bool,
 }
 
 impl Destination {
-    pub(crate) fn new(
+    /// Refuses a path whose writing would harm `model`, the source, or anything but a model.
+    pub fn new(
         shown: &Path,
+        container: Container,
         force: bool,
         model: &Model,
-        other: &OtherFiles,
+        other: &Companions,
     ) -> Result<Self> {
         let absolute = path::absolute(shown).cannot("write", shown)?;
         let target = resolve(&absolute);
@@ -31,13 +36,13 @@ impl Destination {
             (Some(parent), Some(name)) => resolve(parent).join(name),
             _ => target.clone(),
         };
-        let destination = Self { shown: shown.into(), path, force };
+        let destination = Self { shown: shown.into(), path, container, force };
 
         let names_folder = shown.to_string_lossy().ends_with(path::is_separator);
-        if names_folder && model.config.is_none() {
+        if names_folder && container != Container::Folder {
             return Err(destination.refusal("the output is a file, and this names a folder"));
         }
-        if model.config.is_some() && shown.extension().is_some_and(|e| e == "safetensors") {
+        if container == Container::Folder && shown.extension().is_some_and(|e| e == "safetensors") {
             return Err(destination.refusal("the output is a folder, and this names a file"));
         }
         let source = fs::canonicalize(&model.path).cannot("read", &model.path)?;
@@ -59,21 +64,22 @@ impl Destination {
     }
 
     /// Whether there is something to replace; an error if it may not be replaced.
-    pub(super) fn exists_as_model(&self, model: &Model) -> Result<bool> {
+    pub(crate) fn exists_as_model(&self, model: &Model) -> Result<bool> {
         if fs::symlink_metadata(&self.path).is_err() {
             return Ok(false);
         }
         if !self.force {
-            return Err(Error::DestinationExists(self.shown.clone()));
+            return Err(ContainerError::DestinationExists(self.shown.clone()));
         }
-        match (model.config.is_some(), self.path.is_dir()) {
+        match (self.container == Container::Folder, self.path.is_dir()) {
             (true, true) => self.ensure_model_folder(&model.path)?,
             (true, false) => return Err(self.refusal("the output is a folder, and it is not")),
             (false, true) => return Err(self.refusal("the output is a file, and it is a folder")),
             (false, false) => {
                 let file = OpenFile::open(&self.path);
-                if !file.is_ok_and(|file| file.len == 0 || header::read_length(&file).is_ok()) {
-                    return Err(self.refusal("--force replaces only a safetensors file"));
+                if !file.is_ok_and(|file| file.len == 0 || safetensors::read_length(&file).is_ok())
+                {
+                    return Err(self.refusal("it can replace only a safetensors file"));
                 }
             }
         }
@@ -87,7 +93,7 @@ impl Destination {
         let has_weights = names.iter().any(|name| name.to_string_lossy().ends_with(".safetensors"));
         if !(names.is_empty() || has_weights && self.path.join(CONFIG).is_file()) {
             return Err(self.refusal(
-                "--force replaces only a model folder, with config.json and safetensors weights",
+                "it can replace only a model folder, with config.json and safetensors weights",
             ));
         }
         // A training run or a repository also has a model at its top, and much else below.
@@ -98,15 +104,15 @@ impl Destination {
         };
         match names.iter().find(is_foreign) {
             Some(name) => Err(self.refusal(format!(
-                "its sub-folder {} is no part of this model, and --force would delete it",
+                "its sub-folder {} is no part of this model, and replacing would delete it",
                 name.display()
             ))),
             None => Ok(()),
         }
     }
 
-    fn refusal(&self, problem: impl Into<String>) -> Error {
-        Error::UnsafeDestination { path: self.shown.clone(), problem: problem.into() }
+    fn refusal(&self, problem: impl Into<String>) -> ContainerError {
+        ContainerError::UnsafeDestination { path: self.shown.clone(), problem: problem.into() }
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::destination::Destination;
-use crate::error::{Error, IoContext, Result};
+use crate::destination::Destination;
+use crate::error::{ContainerError, IoContext, Result};
 use crate::model::Model;
 
 const PREFIX: &str = ".tensorbits-partial-";
@@ -15,7 +15,7 @@ const LOCK: &str = "lock";
 
 /// Dropping it removes whatever was staged, or what the output replaced.
 #[derive(Debug)]
-pub(super) struct Staging<'a> {
+pub(crate) struct Staging<'a> {
     /// Locked while this run lives, which tells its folder from that of a killed run.
     _lock: File,
     folder: TempDir,
@@ -23,7 +23,7 @@ pub(super) struct Staging<'a> {
 }
 
 impl<'a> Staging<'a> {
-    pub(super) fn new(destination: &'a Destination) -> Result<Self> {
+    pub(crate) fn new(destination: &'a Destination) -> Result<Self> {
         let create = || {
             let parent = destination.path.parent().ok_or(ErrorKind::InvalidInput)?;
             fs::create_dir_all(parent)?;
@@ -41,11 +41,11 @@ impl<'a> Staging<'a> {
     }
 
     /// Where to build the file or folder.
-    pub(super) fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         self.folder.path().join("output")
     }
 
-    pub(super) fn commit(self, source: &Model) -> Result<()> {
+    pub(crate) fn commit(self, source: &Model) -> Result<()> {
         let Destination { path, shown, .. } = self.destination;
         let staged = self.path();
         // Asked again, since a long run gives things time to appear.
@@ -57,7 +57,7 @@ impl<'a> Staging<'a> {
         };
         match renamed {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                return Err(Error::DestinationExists(shown.clone()));
+                return Err(ContainerError::DestinationExists(shown.clone()));
             }
             other => other.cannot("write", shown)?,
         }
@@ -67,7 +67,7 @@ impl<'a> Staging<'a> {
 }
 
 /// Makes a folder's entries durable where the platform can; on some, folders cannot be opened.
-pub(super) fn sync_folder(folder: &Path) {
+pub(crate) fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 

@@ -1,9 +1,8 @@
 //! The safetensors header: a little-endian `u64` length, then JSON that places every tensor.
 //!
-//! The `safetensors` crate supplies the types. Its reader needs the whole file in memory and its
-//! errors name no tensor, so the checks are made here.
+//! The `safetensors` crate's reader needs the whole file in memory and its errors name no tensor,
+//! so the checks are made here.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Write};
 
@@ -12,21 +11,21 @@ use safetensors::tensor::TensorInfo;
 use serde::Serialize;
 use serde::de::{self, Deserializer, MapAccess};
 use serde::ser::{SerializeMap, Serializer};
+use tensorbits_tensor::DataType;
 
-use super::{SharedShapes, Tensor, element_count};
-use crate::error::{Error, IoContext, Result};
+use crate::entry::{Entry, Metadata, SharedShapes, element_count};
+use crate::error::{IoContext, Result, invalid_file};
 use crate::file::OpenFile;
 
 /// The format's limit on the JSON's length.
 pub(crate) const HEADER_LIMIT: u64 = 100_000_000;
 const METADATA_KEY: &str = "__metadata__";
 
-pub(crate) type Metadata = BTreeMap<String, String>;
-
 /// Validates the header of `file`, adds its tensors to `tensors`, and gives its metadata.
-pub(super) fn read(file: &OpenFile, shard: usize, tensors: &mut Vec<Tensor>) -> Result<Metadata> {
-    let invalid = |problem| Error::invalid_file(&file.path, problem);
-    let (data_start, first) = (8 + read_length(file)?, tensors.len());
+pub(crate) fn read(file: &OpenFile, shard: usize, tensors: &mut Vec<Entry>) -> Result<Metadata> {
+    let invalid = |problem| invalid_file(&file.path, problem);
+    let data_start = 8 + read_length(file)?;
+    let first = tensors.len();
     let mut json = serde_json::Deserializer::from_reader(file.reader(8..data_start)?);
     let parsed = json.deserialize_map(Parser { shard, tensors });
     let metadata = match parsed.and_then(|metadata| json.end().map(|()| metadata)) {
@@ -46,14 +45,14 @@ pub(super) fn read(file: &OpenFile, shard: usize, tensors: &mut Vec<Tensor>) -> 
 pub(crate) fn read_length(file: &OpenFile) -> Result<u64> {
     let mut start = vec![0; file.len.min(64) as usize];
     file.at(0).read(&mut start)?;
-    json_length(&start, file.len).map_err(|problem| Error::invalid_file(&file.path, problem))
+    json_length(&start, file.len).map_err(|problem| invalid_file(&file.path, problem))
 }
 
 /// The tensors must tile the data with no gap or overlap.
-fn ensure_covered(tensors: &mut [Tensor], data_len: u64) -> Result<(), String> {
+fn ensure_covered(tensors: &mut [Entry], data_len: u64) -> Result<(), String> {
     tensors.sort_unstable_by_key(|tensor| (tensor.offset, tensor.bytes()));
     let mut covered = 0;
-    for tensor @ Tensor { name, offset, .. } in &*tensors {
+    for tensor @ Entry { name, offset, .. } in &*tensors {
         if *offset != covered {
             return Err(format!(
                 "tensor `{name}` starts at byte {offset}, but the data before it ends at {covered}"
@@ -109,7 +108,7 @@ fn json_length(start: &[u8], file_len: u64) -> Result<u64, String> {
 }
 
 /// What people are left with in place of weights.
-pub(super) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
+pub(crate) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
     const SIGNATURES: &[(&[u8], &str)] = &[
         (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
         (b"GGUF", "a GGUF file"),
@@ -118,6 +117,12 @@ pub(super) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
         (b"<", "an HTML or XML page, perhaps from a failed download"),
     ];
     SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)).map(|&(_, kind)| kind)
+}
+
+/// The format's own form of a type. Its order is that of the format's writer, the widest last.
+pub(crate) fn dtype(data_type: DataType) -> Option<Dtype> {
+    let name = de::value::StrDeserializer::<de::value::Error>::new(data_type.safetensors_name()?);
+    serde::Deserialize::deserialize(name).ok()
 }
 
 #[derive(Debug, Serialize)]
@@ -184,7 +189,7 @@ impl Write for Counter {
 /// Takes each tensor as it is read: a map would hold the whole header and hide repeated names.
 struct Parser<'a> {
     shard: usize,
-    tensors: &'a mut Vec<Tensor>,
+    tensors: &'a mut Vec<Entry>,
 }
 
 impl<'de> de::Visitor<'de> for Parser<'_> {
@@ -195,7 +200,8 @@ impl<'de> de::Visitor<'de> for Parser<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Metadata, A::Error> {
-        let (mut metadata, mut shapes) = (Metadata::new(), SharedShapes::default());
+        let mut metadata = Metadata::new();
+        let mut shapes = SharedShapes::default();
         while let Some(name) = map.next_key::<String>()? {
             let within = |error| de::Error::custom(format!("in `{name}`: {error}"));
             if name == METADATA_KEY {
@@ -204,9 +210,10 @@ impl<'de> de::Visitor<'de> for Parser<'_> {
             }
             let info: TensorInfo = map.next_value().map_err(within)?;
             ensure_sized(&name, &info).map_err(de::Error::custom)?;
-            self.tensors.push(Tensor {
+            self.tensors.push(Entry {
+                data_type: DataType::from_safetensors_name(&info.dtype.to_string())
+                    .ok_or_else(|| de::Error::custom(format!("`{name}` is {}", info.dtype)))?,
                 name: name.into(),
-                dtype: info.dtype,
                 shape: shapes.get(&info.shape),
                 shard: self.shard,
                 offset: info.data_offsets.0 as u64,

@@ -1,14 +1,11 @@
 //! The record of a bare file that this crate quantised, which has no config to hold one.
 
 use serde::Serializer;
+use tensorbits_container::{Metadata, each_entry, element_count};
 use tensorbits_quant::{Block, ScaleType, Scheme};
 
 use super::declared::with_block;
 use crate::error::{Error, Result};
-use crate::model::element_count;
-use crate::model::header::Metadata;
-use crate::model::json::each_entry;
-use crate::selection::Matrix;
 
 const SCHEME: &str = "tensorbits.scheme";
 /// JSON that maps each quantised tensor to its shape, which packed rows no longer show.
@@ -19,12 +16,15 @@ pub(crate) fn ensure_recordable(scheme: Scheme) -> Result<()> {
     if scheme_from_text(&scheme_to_text(scheme)) == Some(scheme) {
         return Ok(());
     }
-    Err(Error::invalid_option("--to", scheme, "a file can hold only the named element formats"))
+    Err(Error::invalid_option("scheme", scheme, "a file can hold only the named element formats"))
 }
 
-pub(crate) fn write(metadata: &mut Metadata, scheme: Scheme, chosen: &[Matrix<'_>]) {
-    let (mut text, shapes) =
-        (Vec::new(), chosen.iter().map(|matrix| (&matrix.name, &matrix.shape)));
+pub(crate) fn write<'a>(
+    metadata: &mut Metadata,
+    scheme: Scheme,
+    shapes: impl Iterator<Item = (&'a str, &'a [usize])>,
+) {
+    let mut text = Vec::new();
     serde_json::Serializer::new(&mut text).collect_map(shapes).expect("keys are strings");
     metadata.insert(SCHEME.into(), scheme_to_text(scheme));
     metadata.insert(SHAPES.into(), String::from_utf8(text).expect("JSON is UTF-8"));
@@ -35,7 +35,7 @@ pub(crate) fn remove(metadata: &mut Metadata) {
 }
 
 /// Gives `take` the name, shape and scheme of each tensor in the record, if there is one.
-pub(super) fn read(
+pub(crate) fn read(
     metadata: &Metadata,
     mut take: impl FnMut(&str, Vec<usize>, Scheme),
 ) -> Result<(), String> {

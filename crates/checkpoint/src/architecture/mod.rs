@@ -1,0 +1,3 @@
+//! What the layers of each kind of model are called.
+
+pub(crate) mod family;

@@ -1,0 +1,157 @@
+//! A model, opened and validated from its headers alone.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tensorbits_tensor::Tensor;
+
+use crate::entry::{Entry, Metadata};
+use crate::error::{Result, invalid_file};
+use crate::file::{OpenFile, Region, metadata_through_links};
+use crate::folder::{CONFIG, find_weights};
+use crate::index::{Index, IndexFault};
+use crate::json::JsonObject;
+use crate::order::natural_order;
+use crate::safetensors;
+
+/// The files that hold a model. It says nothing of how the weights are quantised.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Container {
+    /// One safetensors file.
+    BareFile,
+    /// A Hugging Face folder: `config.json`, safetensors shards and the files that go with them.
+    Folder,
+}
+
+/// The headers and the config of a model.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Model {
+    /// The file or folder, as it was named.
+    pub path: PathBuf,
+    /// The kind of its files.
+    pub container: Container,
+    /// `config.json`. It is empty for a bare file.
+    pub config: JsonObject,
+    /// The files that hold tensors.
+    pub shards: Vec<Shard>,
+    /// Its tensors, in the [natural order](natural_order) of their names, which are unique.
+    pub entries: Vec<Entry>,
+    /// The ways in which the index and the shards disagree.
+    pub index_faults: Vec<IndexFault>,
+    pub(crate) index: Option<Index>,
+}
+
+/// A file of tensors.
+#[derive(Debug)]
+pub struct Shard {
+    /// The path inside the folder, or a bare file's name.
+    pub name: String,
+    /// The text in its header.
+    pub metadata: Metadata,
+    pub(crate) file: OpenFile,
+}
+
+impl Model {
+    /// Opens what there is of a model. A missing shard is one of its `index_faults`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let is_folder = metadata_through_links(path)?.is_dir();
+        let mut model = Self {
+            path: path.into(),
+            container: if is_folder { Container::Folder } else { Container::BareFile },
+            config: JsonObject::default(),
+            shards: Vec::new(),
+            entries: Vec::new(),
+            index_faults: Vec::new(),
+            index: None,
+        };
+        if is_folder {
+            model.add_folder()?;
+        } else {
+            model.add_shard(path.file_name().unwrap_or_default().to_string_lossy().into(), path)?;
+        }
+
+        let entries = &mut model.entries;
+        entries
+            .sort_unstable_by(|a, b| natural_order(&a.name, &b.name).then(a.shard.cmp(&b.shard)));
+        if let Some([a, b]) = entries.array_windows().find(|[a, b]| a.name == b.name) {
+            let [first, second] = [a, b].map(|entry| &model.shards[entry.shard].name);
+            let problem = format!("holds `{}` twice, in {first} and in {second}", a.name);
+            return Err(invalid_file(path, problem));
+        }
+        if let Some(index) = &mut model.index {
+            let shards: Vec<_> = model.shards.iter().map(|shard| &*shard.name).collect();
+            model.index_faults.extend(index.take_misplaced(&shards, &model.entries));
+        }
+        Ok(model)
+    }
+
+    fn add_folder(&mut self) -> Result<()> {
+        let (index, names) = find_weights(&self.path)?;
+        if fs::symlink_metadata(self.path.join(CONFIG)).is_err() {
+            let problem = "has no config.json; to use a file on its own, name the file";
+            return Err(invalid_file(&self.path, problem));
+        }
+        self.config = JsonObject::read(&self.path.join(CONFIG))?;
+        for name in names {
+            let file = self.path.join(&name);
+            match &index {
+                Some(index) if !file.exists() => {
+                    let message = format!("is named in {}, but is missing", index.file_name);
+                    self.index_faults.push(IndexFault { subject: name, message });
+                }
+                _ => self.add_shard(name, &file)?,
+            }
+        }
+        self.index = index;
+        Ok(())
+    }
+
+    fn add_shard(&mut self, name: String, path: &Path) -> Result<()> {
+        let file = OpenFile::open(path)?;
+        let metadata = safetensors::read(&file, self.shards.len(), &mut self.entries)?;
+        self.shards.push(Shard { name, file, metadata });
+        Ok(())
+    }
+
+    /// The place in `entries` of the tensor called `name`.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.entries.binary_search_by(|entry| natural_order(&entry.name, name)).ok()
+    }
+
+    /// The tensor called `name`.
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.position(name).map(|at| &self.entries[at])
+    }
+
+    /// The bytes of a tensor, to read in parts from any thread.
+    pub fn data(&self, entry: &Entry) -> Region<'_> {
+        self.shards[entry.shard].file.at(entry.offset)
+    }
+
+    /// Reads a tensor whole.
+    pub fn read(&self, entry: &Entry) -> Result<Tensor<'static>> {
+        let dims: Vec<_> = entry.shape.iter().map(|&dim| dim as i64).collect();
+        let mut tensor = Tensor::zeroed(entry.name.to_string(), entry.data_type, dims)
+            .map_err(|error| invalid_file(&self.path, error.to_string()))?;
+        self.data(entry).read(tensor.bytes_mut())?;
+        Ok(tensor)
+    }
+
+    /// A fault if the index's `total_size` counts neither the tensors' bytes nor, as Quark's does,
+    /// the files'. Loaders do not mind it.
+    pub fn wrong_total_size(&self) -> Option<IndexFault> {
+        let index = self.index.as_ref()?;
+        let stated = index.total_size()?;
+        let actual: u64 = self.entries.iter().map(Entry::bytes).sum();
+        (stated != actual && stated != self.file_bytes()).then(|| IndexFault {
+            subject: index.file_name.clone(),
+            message: format!("gives total_size {stated}, but the tensors take {actual} bytes"),
+        })
+    }
+
+    /// The size of the shards, headers included.
+    pub fn file_bytes(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.file.len).sum()
+    }
+}
