@@ -1,6 +1,9 @@
 //! Threads from the caller's rayon pool, or none without the `rayon` feature.
 
-/// How many threads should share a job that moves `bytes`.
+#[cfg(feature = "rayon")]
+use rayon::prelude::*;
+
+/// How many threads should share the moving of `bytes`.
 pub(crate) fn count_for(bytes: usize) -> usize {
     /// Waking a thread takes about as long as moving this much.
     const BYTES_PER_THREAD: usize = 512 << 10;
@@ -12,35 +15,39 @@ pub(crate) fn count_for(bytes: usize) -> usize {
 }
 
 /// Runs both, on two threads if `threads` is more than one.
-pub(crate) fn join<T: Send>(
-    threads: usize,
-    first: impl FnOnce() -> T + Send,
-    second: impl FnOnce() -> T + Send,
-) -> (T, T) {
+pub(crate) fn join(threads: usize, first: impl FnOnce() + Send, second: impl FnOnce() + Send) {
     match threads {
         #[cfg(feature = "rayon")]
         2.. => rayon::join(first, second),
         _ => (first(), second()),
-    }
+    };
 }
 
 /// Calls `work` with each chunk of `items` and its number. Gives the error of the first that fails.
-pub(crate) fn try_chunks<T: Send, E: Send>(
+pub(crate) fn try_for_each_chunk<T: Send, E: Send>(
     threads: usize,
     items: &mut [T],
-    (first_number, chunk_len): (usize, usize),
-    work: &(impl Fn(usize, &mut [T]) -> Result<(), E> + Sync),
+    chunk_len: usize,
+    work: impl Fn(usize, &mut [T]) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    let half = items.len().div_ceil(chunk_len) / 2;
-    if threads == 1 || half == 0 {
-        let mut chunks = (first_number..).zip(items.chunks_mut(chunk_len));
-        return chunks.try_for_each(|(number, chunk)| work(number, chunk));
-    }
-    let (front, back) = items.split_at_mut(half * chunk_len);
-    let (front, back) = join(
-        threads,
-        || try_chunks(threads, front, (first_number, chunk_len), work),
-        || try_chunks(threads, back, (first_number + half, chunk_len), work),
-    );
-    front.and(back)
+    let work = |(number, chunk): (usize, &mut [T])| work(number, chunk).err();
+    let error = match threads {
+        #[cfg(feature = "rayon")]
+        2.. => items.par_chunks_mut(chunk_len).enumerate().find_map_first(work),
+        _ => items.chunks_mut(chunk_len).enumerate().find_map(work),
+    };
+    error.map_or(Ok(()), Err)
+}
+
+/// Calls `work` with each chunk of `items` and its number.
+pub(crate) fn for_each_chunk<T: Send>(
+    threads: usize,
+    items: &mut [T],
+    chunk_len: usize,
+    work: impl Fn(usize, &mut [T]) + Sync,
+) {
+    let Ok(()) = try_for_each_chunk(threads, items, chunk_len, |number, chunk| {
+        work(number, chunk);
+        Ok::<_, std::convert::Infallible>(())
+    });
 }

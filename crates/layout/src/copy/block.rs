@@ -15,7 +15,7 @@ pub(crate) struct Axis {
 pub(super) type Axes = SmallVec<[Axis; 8]>;
 
 /// The axes are in the target's order, slowest first. None has a length of 1, and no two could be
-/// one. They nest in the target: each stride clears all that the faster axes span.
+/// merged. They nest in the target: each stride is at least the span of the faster axes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Block {
     pub(super) source: usize,
@@ -64,11 +64,13 @@ impl Block {
     /// How many places of the target a stretch spans if it bridges gaps of up to `gap`, and the axes
     /// along which that repeats.
     pub(super) fn target_stretches(&self, gap: usize) -> (usize, &[Axis]) {
-        let (mut stretch, mut outer) = (1, &self.axes[..]);
+        let mut stretch = 1;
+        let mut outer = &self.axes[..];
         while let [slower @ .., axis] = outer
             && axis.target - stretch <= gap
         {
-            (stretch, outer) = (stretch + (axis.len - 1) * axis.target, slower);
+            stretch += (axis.len - 1) * axis.target;
+            outer = slower;
         }
         (stretch, outer)
     }
@@ -85,10 +87,11 @@ impl Block {
         Some(Self::new(bytes(self.source)?, bytes(self.target)?, axes))
     }
 
-    /// The part of this block at `indexes` of one axis.
-    pub(super) fn part(&self, axis: usize, indexes: Range<usize>) -> Self {
-        let (mut axes, Axis { source, target, .. }) = (self.axes.clone(), self.axes[axis]);
-        axes[axis].len = indexes.len();
+    /// The part of this block at `indexes` of its slowest axis.
+    fn part(&self, indexes: Range<usize>) -> Self {
+        let Axis { source, target, .. } = self.axes[0];
+        let mut axes = self.axes.clone();
+        axes[0].len = indexes.len();
         Self::new(self.source + indexes.start * source, self.target + indexes.start * target, axes)
     }
 
@@ -110,7 +113,7 @@ impl Block {
         let after = room.map_or(0, |room| room / stride + 1).clamp(first, len);
         for indexes in [first.saturating_sub(1)..first, first..after, after..len.min(after + 1)] {
             if !indexes.is_empty() {
-                self.part(0, indexes).clip(range, visit);
+                self.part(indexes).clip(range, visit);
             }
         }
     }
@@ -137,12 +140,6 @@ pub(super) fn walk(
     }
 }
 
-/// The bytes from element `start` to element `next`, wrapping if that lies before.
-#[inline]
-pub(super) fn bytes_between(start: usize, next: usize, bits: usize) -> usize {
-    (next * bits / 8).wrapping_sub(start * bits / 8)
-}
-
 /// Calls `visit` with each pair of offsets that `walk` gives and a pair about `distance` after it,
 /// so that it can fetch later bytes while it moves these. The last pairs follow themselves.
 pub(super) fn walk_ahead(
@@ -151,7 +148,8 @@ pub(super) fn walk_ahead(
     mut visit: impl FnMut((usize, usize), (usize, usize)),
 ) {
     const FARTHEST: usize = 4;
-    let (mut waiting, mut count) = ([(0, 0); FARTHEST], 0_usize);
+    let mut waiting = [(0, 0); FARTHEST];
+    let mut count = 0_usize;
     let distance = distance.clamp(1, FARTHEST);
     walk(&mut |source, target| {
         if let Some(number) = count.checked_sub(distance) {

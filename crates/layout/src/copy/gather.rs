@@ -1,7 +1,5 @@
 //! Copies element by element, from a table of offsets.
 
-use std::convert::Infallible;
-
 use super::{Elements, packed};
 use crate::threads;
 
@@ -12,25 +10,23 @@ const CHUNK: usize = 4096;
 pub(super) fn run(table: &[u32], elements: Elements, source: &[u8], target: &mut [u8]) {
     let threads = threads::count_for(4 * size_of_val(table));
     let Elements { bits, fill } = elements;
-    let Ok(()) =
-        threads::try_chunks(threads, target, (0, elements.bytes(CHUNK)), &|number, target| {
-            let table = &table[number * CHUNK..table.len().min((number + 1) * CHUNK)];
-            match bits {
-                8 => whole::<1>(table, fill, source, target),
-                16 => whole::<2>(table, fill, source, target),
-                32 => whole::<4>(table, fill, source, target),
-                64 => whole::<8>(table, fill, source, target),
-                _ => {
-                    let codes = &mut [0; CHUNK][..table.len()];
-                    for (code, &at) in codes.iter_mut().zip(table) {
-                        let read = || code_at(source, bits, at as usize);
-                        *code = if at == NO_SOURCE { fill as u8 } else { read() };
-                    }
-                    packed::pack(codes, bits, target);
+    threads::for_each_chunk(threads, target, elements.bytes(CHUNK), |number, target| {
+        let table = &table[number * CHUNK..table.len().min((number + 1) * CHUNK)];
+        match bits {
+            8 => whole::<1>(table, fill, source, target),
+            16 => whole::<2>(table, fill, source, target),
+            32 => whole::<4>(table, fill, source, target),
+            64 => whole::<8>(table, fill, source, target),
+            _ => {
+                let codes = &mut [0; CHUNK][..table.len()];
+                for (code, &at) in codes.iter_mut().zip(table) {
+                    let read = || code_at(source, bits, at as usize);
+                    *code = if at == NO_SOURCE { fill as u8 } else { read() };
                 }
+                packed::pack(codes, bits, target);
             }
-            Ok::<_, Infallible>(())
-        });
+        }
+    });
 }
 
 fn whole<const SIZE: usize>(table: &[u32], fill: u64, source: &[u8], target: &mut [u8]) {

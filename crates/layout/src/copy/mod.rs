@@ -1,19 +1,25 @@
 //! Runs the passes of a plan.
 //!
-//! A strided pass is cut into `slab`s of the target, which threads share. A slab's `schedule` walks
-//! each `block` in `tile`s that fit the cache, and a `kernel` moves each tile. Elements under 8 bits
-//! that do not move as whole bytes are `shifted` if their runs are long, `crossed` if they form
-//! squares of two bytes, and else `packed`: widened to a byte each on the way.
+//! The work is cut from large to small, and each word below has this one meaning:
+//!
+//! - A *pass* writes one whole buffer from another.
+//! - A *block* is a box of elements with a stride along each axis in both buffers.
+//! - A *slab* is the part of a pass that one thread writes.
+//! - A *tile* is a part of a block that fits the first cache.
+//! - A *cell* is the part of a tile that a kernel moves through the registers at once.
+//! - A *stretch* is bytes that lie side by side in one buffer, and a *run* does so in both.
+//!
+//! Elements under 8 bits move as bytes where no byte is split. Else `nibbles` transposes them in
+//! place, or `packed` widens them to a byte each on the way.
 
 mod block;
-mod crossed;
 mod fill;
 mod gather;
 mod kernel;
+mod nibbles;
 mod packed;
 mod planes;
 mod schedule;
-mod shifted;
 mod slab;
 mod stage;
 mod tile;
@@ -22,7 +28,7 @@ use bytemuck::Zeroable;
 
 pub(crate) use self::block::{Axis, Block};
 pub(crate) use self::gather::NO_SOURCE;
-use self::schedule::Kept;
+use self::schedule::ScheduleCache;
 use crate::LayoutError;
 
 /// Any multiple of this many elements fills whole bytes, at every width.
@@ -62,13 +68,16 @@ pub(crate) struct Strided {
     padding: Vec<Block>,
     source_places: usize,
     target_places: usize,
-    kept: Kept,
+    schedule: ScheduleCache,
 }
 
 impl Strided {
-    pub(crate) fn new(copies: Vec<Block>, padding: Vec<Block>, places: [usize; 2]) -> Self {
-        let [source_places, target_places] = places;
-        Self { copies, padding, source_places, target_places, kept: Kept::default() }
+    pub(crate) fn new(
+        copies: Vec<Block>,
+        padding: Vec<Block>,
+        [source_places, target_places]: [usize; 2],
+    ) -> Self {
+        Self { copies, padding, source_places, target_places, schedule: ScheduleCache::default() }
     }
 
     /// The pass that undoes this one, whose source must have had no padding.
@@ -98,11 +107,9 @@ impl Pass {
     }
 
     pub(crate) fn is_identity(&self) -> bool {
-        let Self::Strided(Strided { copies, source_places, target_places, .. }) = self else {
-            return false;
-        };
-        let all = Block::new(0, 0, [Axis { len: *source_places, source: 1, target: 1 }]);
-        source_places == target_places && copies[..] == [all]
+        let Self::Strided(pass) = self else { return false };
+        let all = Block::new(0, 0, [Axis { len: pass.source_places, source: 1, target: 1 }]);
+        pass.source_places == pass.target_places && pass.copies[..] == [all]
     }
 
     /// Both buffers must have the lengths that were planned.
@@ -112,10 +119,8 @@ impl Pass {
             Self::Gather(sources) => gather::run(sources, elements, source, target),
         }
         // What is left of the last byte must not depend on what the buffer held.
-        if let (used @ 1.., Some(last)) =
-            (self.target_places() * elements.bits % 8, target.last_mut())
-        {
-            *last &= (1 << used) - 1;
+        if let used @ 1.. = self.target_places() * elements.bits % 8 {
+            target[target.len() - 1] &= (1 << used) - 1;
         }
     }
 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tensorbits_minifloat::{pack_into, packed_len, unpack_into};
+use tensorbits_simd::{LINE, prefetch};
 
 use super::GROUP;
-use super::block::{Axes, Axis, Block, bytes_between, walk, walk_ahead};
-use super::kernel::{Kernel, VECTOR, prefetch_all};
+use super::block::{Axes, Axis, Block, walk, walk_ahead};
+use super::kernel::{Kernel, VECTOR};
 use super::stage::with_stages;
 use super::tile::Tiling;
 
@@ -46,7 +47,7 @@ pub(super) fn whole(
 }
 
 /// Copies tiles of one shape.
-pub(super) struct Tiles {
+pub(super) struct PackedTiles {
     start: (usize, usize),
     repeats: Vec<Axis>,
     from: Footprint,
@@ -54,23 +55,24 @@ pub(super) struct Tiles {
     kernel: Kernel,
 }
 
-impl Tiles {
+impl PackedTiles {
     /// Visits the tiles that together copy `block`.
     pub(super) fn choose(block: &Block, bits: usize, visit: &mut dyn FnMut(Self)) {
-        Tiling::new(block, bits).parts(block, &mut |tile, repeats| {
+        Tiling::new(block, bits).for_each_shape(block, &mut |tile, repeats| {
             let from = Footprint::new(&tile, bits, |axis| axis.source);
             let to = Footprint::new(&tile, bits, |axis| axis.target);
             let axes = tile.axes.iter().zip(from.strides.iter().zip(&to.strides));
             let axes =
                 axes.map(|(axis, (&source, &target))| Axis { len: axis.len, source, target });
             let kernel = Kernel::new(&Block::new(0, 0, axes), &[]);
-            let (start, repeats) = ((tile.source, tile.target), repeats.into());
-            visit(Self { start, repeats, from, to, kernel });
+            let start = (tile.source, tile.target);
+            visit(Self { start, repeats: repeats.into(), from, to, kernel });
         });
     }
 
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
-        let (Self { start, repeats, from, to, kernel }, bits) = (self, self.from.bits);
+        let Self { start, repeats, from, to, kernel } = self;
+        let bits = from.bits;
         with_stages([from.len, to.len, from.len.max(to.len)], |[codes, moved, packed]| {
             // What lies between the stretches is packed too, so it has to be codes.
             moved.fill(0);
@@ -108,33 +110,41 @@ impl Footprint {
             let staged = len.next_multiple_of(GROUP) + strides[at] % GROUP;
             stretches
                 .insert(0, Axis { len: tile.axes[at].len, source: strides[at], target: staged });
-            (strides[at], len) = (staged, staged * tile.axes[at].len);
+            strides[at] = staged;
+            len = staged * tile.axes[at].len;
         }
         Self { bits, stretch, stretches, strides, len, has_gaps: used < stretch }
     }
 
     /// Visits the bits of each stretch of the tile at `start`, and the byte where they are staged.
+    /// Meanwhile it fetches the tile at `next`, in the buffer that starts at `base`.
     #[inline]
-    fn visit(&self, start: usize, mut visit: impl FnMut(Range<usize>, usize)) {
+    fn visit(
+        &self,
+        base: *const u8,
+        [start, next]: [usize; 2],
+        mut visit: impl FnMut(Range<usize>, usize),
+    ) {
+        /// After this many bytes in a row, the CPU fetches the rest by itself.
+        const LONGEST_FETCH: usize = 32 * LINE;
+        let fetched = (self.stretch * self.bits).div_ceil(8).min(LONGEST_FETCH) + LINE - 1;
         walk(&self.stretches, start, start % GROUP, &mut |at, staged| {
+            let later = base.wrapping_add((at - start + next) * self.bits / 8);
+            (0..fetched).step_by(LINE).for_each(|line| prefetch(later.wrapping_add(line)));
             visit(at * self.bits..(at + self.stretch) * self.bits, staged * self.bits / 8);
         });
     }
 
-    fn gather(&self, buffer: &[u8], [start, next]: [usize; 2], staged: &mut [u8]) {
-        let ahead = bytes_between(start, next, self.bits);
-        self.visit(start, |bits, at| {
+    fn gather(&self, buffer: &[u8], starts: [usize; 2], staged: &mut [u8]) {
+        self.visit(buffer.as_ptr(), starts, |bits, at| {
             let bytes = &buffer[bits.start / 8..bits.end.div_ceil(8)];
-            prefetch_all(bytes, ahead);
             staged[at..][..bytes.len()].copy_from_slice(bytes);
         });
     }
 
-    fn scatter(&self, staged: &[u8], buffer: &mut [u8], [start, next]: [usize; 2]) {
-        let ahead = bytes_between(start, next, self.bits);
-        self.visit(start, |bits, at| {
+    fn scatter(&self, staged: &[u8], buffer: &mut [u8], starts: [usize; 2]) {
+        self.visit(buffer.as_ptr(), starts, |bits, at| {
             let bytes = &mut buffer[bits.start / 8..bits.end.div_ceil(8)];
-            prefetch_all(bytes, ahead);
             // The first and the last byte may also hold a neighbour's bits.
             let before = !(u8::MAX << (bits.start % 8));
             let after = !(u8::MAX >> (bits.end.wrapping_neg() % 8));

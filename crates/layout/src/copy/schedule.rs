@@ -1,7 +1,7 @@
 //! The steps that write one slab, with every kernel chosen.
 //!
-//! Choosing takes longer than moving a few thousand elements. So a pass that is a single slab keeps
-//! the schedule of its first run. It is not made with the plan, which has to be quick at any size.
+//! Choosing kernels takes longer than moving a few thousand elements, so a pass of a single slab
+//! keeps the schedule of its first run. Planning does not make it, so as to stay quick at any size.
 
 use std::fmt;
 use std::mem::{Discriminant, discriminant};
@@ -9,13 +9,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use fearless_simd::Level;
-use tensorbits_minifloat::kernel::level;
+use tensorbits_simd::level;
 
 use super::block::Block;
-use super::crossed::{self, Crossed};
 use super::kernel::{self, Kernel};
-use super::packed::Tiles;
-use super::{Elements, Strided, fill, packed, shifted};
+use super::nibbles::{self, NibbleTiles};
+use super::packed::PackedTiles;
+use super::{Elements, Strided, fill, packed};
 
 /// Up to this many places, unpacking a tensor once beats unpacking each block's tiles.
 const SMALL_TENSOR: usize = 512 << 10;
@@ -32,16 +32,15 @@ pub(super) struct Schedule {
 
 enum Step {
     Bytes(Kernel),
-    /// How this is best written depends on where the target lies.
+    /// Its kernel is chosen in each run, since that depends on the target's alignment.
     Large(Block),
-    Shifted(Block),
-    Crossed(Crossed),
-    Packed(Box<Tiles>),
+    Nibbles(NibbleTiles),
+    Packed(Box<PackedTiles>),
 }
 
 /// The schedule of a whole pass, once that has run.
 #[derive(Clone, Default)]
-pub(crate) struct Kept(OnceLock<Arc<Schedule>>);
+pub(crate) struct ScheduleCache(OnceLock<Arc<Schedule>>);
 
 impl Schedule {
     /// Writes `range` of the target, whose elements have `bits` bits.
@@ -51,7 +50,7 @@ impl Schedule {
             && range.len() == pass.target_places
             && places.iter().all(|&places| places <= SMALL_TENSOR)
             && pass.largest().is_some_and(|block| block.in_bytes(bits).is_none())
-            && !pass.copies.iter().all(|block| crossed::suits(block, bits));
+            && !pass.copies.iter().all(|block| nibbles::suits(block, bits));
         let bits = if unpacks { 8 } else { bits };
         let is_large = pass.target_places * bits / 8 >= LARGE_BYTES;
         let (mut padding, mut steps) = (Vec::new(), Vec::new());
@@ -62,11 +61,12 @@ impl Schedule {
             block.clip(range, &mut |block| match block.in_bytes(bits) {
                 Some(block) if is_large => steps.push(Step::Large(block)),
                 Some(block) => kernel::choose(&block, &mut |it| steps.push(Step::Bytes(it))),
-                None if shifted::suits(&block, bits) => steps.push(Step::Shifted(block)),
-                None if crossed::suits(&block, bits) => {
-                    Crossed::choose(&block, &mut |it| steps.push(Step::Crossed(it)))
+                None if nibbles::suits(&block, bits) => {
+                    NibbleTiles::choose(&block, &mut |it| steps.push(Step::Nibbles(it)))
                 }
-                None => Tiles::choose(&block, bits, &mut |it| steps.push(Step::Packed(it.into()))),
+                None => {
+                    PackedTiles::choose(&block, bits, &mut |it| steps.push(Step::Packed(it.into())))
+                }
             });
         }
         Self { level: discriminant(&level()), unpacked: unpacks.then_some(places), padding, steps }
@@ -87,8 +87,7 @@ impl Schedule {
             match step {
                 Step::Bytes(kernel) => kernel.run(source, target),
                 Step::Large(block) => kernel::large::copy(block, source, target),
-                Step::Shifted(block) => shifted::copy(block, elements.bits, source, target),
-                Step::Crossed(tiles) => tiles.run(source, target),
+                Step::Nibbles(tiles) => tiles.run(source, target),
                 Step::Packed(tiles) => tiles.run(source, target),
             }
         }
@@ -98,14 +97,14 @@ impl Schedule {
 /// Runs `pass` as one slab. Its elements must have the same width every time.
 pub(super) fn run_whole(pass: &Strided, elements: Elements, source: &[u8], target: &mut [u8]) {
     let new = || Schedule::new(pass, elements.bits, &(0..pass.target_places));
-    match pass.kept.0.get_or_init(|| Arc::new(new())) {
-        kept if kept.level == discriminant(&level()) => kept.run(elements, source, target),
+    match pass.schedule.0.get_or_init(|| Arc::new(new())) {
+        cached if cached.level == discriminant(&level()) => cached.run(elements, source, target),
         _ => new().run(elements, source, target),
     }
 }
 
-impl fmt::Debug for Kept {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Kept").finish_non_exhaustive()
+impl fmt::Debug for ScheduleCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScheduleCache").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
-//! Cuts a strided pass into slabs: stretches of the target that one thread writes in full.
+//! Cuts a strided pass into slabs, each a range of the target that one thread writes in full.
 //!
-//! Slabs are also what keeps a pass of several blocks from sweeping memory once for each.
+//! They help a single thread too: a pass of several blocks would else sweep memory once for each.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ struct Slabs<'a> {
     source: &'a [u8],
     threads: usize,
     slab_bytes: usize,
-    /// The largest block and its tiles, which cuts keep whole.
+    /// The largest block and its tiles, which no cut should split.
     guide: Option<(&'a Block, Tiling)>,
 }
 
@@ -30,19 +30,19 @@ pub(super) fn run(pass: &Strided, elements: Elements, source: &[u8], target: &mu
     if threads == 1 && target.len() <= SLAB_BYTES {
         return schedule::run_whole(pass, elements, source, target);
     }
-    let (bits, largest) = (elements.bits, pass.largest());
+    let largest = pass.largest();
     let share = if threads > 1 { target.len() / (threads * SLABS_PER_THREAD) } else { usize::MAX };
     let is_single = pass.copies.len() + pass.padding.len() == 1;
     if threads > 1
         && is_single
-        && let Some(block) = largest.and_then(|block| block.in_bytes(bits))
+        && let Some(block) = largest.and_then(|block| block.in_bytes(elements.bits))
         && planes::try_copy(&block, threads, source, target)
     {
         return;
     }
     let slab_bytes = if is_single { share } else { share.min(SLAB_BYTES) };
     let guide = largest.filter(|_| target.len() > slab_bytes);
-    let guide = guide.map(|block| (block, Tiling::new(block, bits)));
+    let guide = guide.map(|block| (block, Tiling::new(block, elements.bits)));
     Slabs { pass, elements, source, threads, slab_bytes, guide }
         .write(0..pass.target_places, target);
 }
@@ -61,8 +61,8 @@ impl Slabs<'_> {
         );
     }
 
-    /// A place near the middle of `range` that lies between tiles. If that would leave a thread
-    /// without work, one that at least leaves each side whole vectors of the source.
+    /// A place near the middle of `range` that lies between tiles. If there is none and a thread
+    /// would be left idle, a place that at least leaves each side whole vectors of the source.
     fn cut(&self, range: &Range<usize>) -> Option<usize> {
         let (block, tiling) = self.guide.as_ref()?;
         let middle = range.start + range.len() / 2;
@@ -74,10 +74,11 @@ impl Slabs<'_> {
         if !(block.target..block.target_end()).contains(&middle) {
             return inside(middle);
         }
-        let starves = range.len() > self.pass.target_places / self.threads * 3 / 2;
+        let is_too_long = range.len() > self.pass.target_places / self.threads * 3 / 2;
         let vector = |axis: &Axis| kernel::VECTOR.div_ceil(axis.source * self.elements.bytes(1));
         inside(boundary_near(middle, block, tiling.lens.iter().copied())).or_else(|| {
-            starves.then(|| inside(boundary_near(middle, block, block.axes.iter().map(vector))))?
+            is_too_long
+                .then(|| inside(boundary_near(middle, block, block.axes.iter().map(vector))))?
         })
     }
 }

@@ -2,9 +2,7 @@
 
 use std::cell::Cell;
 
-use tensorbits_minifloat::kernel::Buffer;
-
-use super::kernel::LINE;
+use tensorbits_simd::{Buffer, LINE};
 
 thread_local! {
     static STAGE: Cell<Buffer<u8>> = Cell::default();
@@ -12,7 +10,8 @@ thread_local! {
 
 /// Lends buffers of these lengths, each from the start of a cache line.
 pub(super) fn with_stages<const N: usize>(lens: [usize; N], work: impl FnOnce([&mut [u8]; N])) {
-    let (mut stage, room) = (STAGE.take(), |len: usize| len.next_multiple_of(LINE));
+    let room = |len: usize| len.next_multiple_of(LINE);
+    let mut stage = STAGE.take();
     let mut rest = stage.get(lens.into_iter().map(room).sum());
     work(lens.map(|len| &mut rest.split_off_mut(..room(len)).expect("each was counted")[..len]));
     STAGE.set(stage);

@@ -9,9 +9,7 @@ use super::kernel::VECTOR;
 
 /// A tile grows to this size if its stretches leave room. It and the next one fit the first cache.
 const TILE_BYTES: usize = 16 << 10;
-/// What a tile grows to if its bytes come from memory.
-const SMALL_TILE_BYTES: usize = 2 << 10;
-/// The runs in a stretch. The other buffer gets a stream for each, and CPUs follow about 16.
+/// The runs in a stretch. Each is a separate stream in the other buffer, and CPUs follow about 16.
 const RUNS: usize = 16;
 /// The shortest stretches in bytes at which memory keeps its speed. Writes need longer ones.
 const SOURCE_STRETCH: usize = 256;
@@ -21,7 +19,7 @@ const LONGEST_STRETCH: usize = 4096;
 pub(super) struct Tiling {
     /// The length of a tile along each axis of the block.
     pub(super) lens: SmallVec<[usize; 8]>,
-    /// Tiles of long runs are few streams wide, and continue best where the source does.
+    /// Whether tiles are visited in the source's order, which suits long runs, or in the target's.
     follows_source: bool,
 }
 
@@ -35,19 +33,6 @@ impl Tiling {
         let source = stretch(if bits < 8 { 2 * SOURCE_STRETCH } else { SOURCE_STRETCH });
         let target = stretch(TARGET_STRETCH);
         Self::sized(block, [source, target], TILE_BYTES / unit, run >= VECTOR)
-    }
-
-    /// Tiles for a block of bytes that is too large for the cache. For elements that move faster
-    /// than memory they are small and follow the source, so fetching a few ahead reads it in order.
-    pub(super) fn for_memory(block: &Block) -> Self {
-        if !(2..VECTOR).contains(&block.runs().0) {
-            return Self::new(block, 8);
-        }
-        let with =
-            |target| Self::sized(block, [2 * SOURCE_STRETCH, target], SMALL_TILE_BYTES, true);
-        // Only a small tile comes back to its stretches of the target soon enough to halve them.
-        let small = with(TARGET_STRETCH / 2);
-        if small.len() <= TILE_BYTES { small } else { with(TARGET_STRETCH) }
     }
 
     /// Tiles with at least these stretches, and `size` elements if those leave room.
@@ -80,15 +65,15 @@ impl Tiling {
         self.lens[at] = if axis.len < 2 * len { axis.len } else { len };
     }
 
-    /// Visits the parts of `block` that have tiles of one shape: the first tile of each, and the
-    /// axes along which it repeats. The last tile along an axis also takes the remainder.
-    pub(super) fn parts(&self, block: &Block, visit: &mut dyn FnMut(Block, &[Axis])) {
+    /// Visits each shape of tile in `block`: its first tile, and the axes along which it repeats.
+    /// Shapes differ because the last tile along an axis also takes the remainder.
+    pub(super) fn for_each_shape(&self, block: &Block, visit: &mut dyn FnMut(Block, &[Axis])) {
         let (tile, repeats) = (&mut Axes::new(), &mut Axes::new());
-        self.parts_from(&block.axes, (block.source, block.target), tile, repeats, visit);
+        self.shapes_from(&block.axes, (block.source, block.target), tile, repeats, visit);
     }
 
     /// `tile` and `repeats` hold what has been chosen along the first axes.
-    fn parts_from(
+    fn shapes_from(
         &self,
         axes: &[Axis],
         (source, target): (usize, usize),
@@ -108,13 +93,10 @@ impl Tiling {
         for (start, count, len) in [(0, plain, len), (plain * len, 1, axis.len - plain * len)] {
             if count * len > 0 {
                 tile.push(Axis { len, ..axis });
-                repeats.push(Axis {
-                    len: count,
-                    source: axis.source * len,
-                    target: axis.target * len,
-                });
+                let (source_step, target_step) = (axis.source * len, axis.target * len);
+                repeats.push(Axis { len: count, source: source_step, target: target_step });
                 let offsets = (source + start * axis.source, target + start * axis.target);
-                self.parts_from(axes, offsets, tile, repeats, visit);
+                self.shapes_from(axes, offsets, tile, repeats, visit);
                 tile.pop();
                 repeats.pop();
             }

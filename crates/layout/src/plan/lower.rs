@@ -84,13 +84,14 @@ impl Program {
             }
         }
         // Padding may stick out of the buffer, but not so far as to bloat a temporary one.
-        let (index, places) = (lowering.live.remove(&offset)?, lowering.declared(offset)?);
+        let index = lowering.live.remove(&offset)?;
+        let places = lowering.declared(offset)?;
         let size = lowering.size(index);
         (size == lowering.volume && size / 2 <= places).then_some(())?;
         let result = lowering.pad(index, 0, size.max(places))?.unwrap_or(0);
         let registers = lowering.sizes.len().max(1);
-        let (operations, overhangs) = (lowering.operations, size > places);
-        Some(Self { dims, registers, operations, result, places, overhangs })
+        let overhangs = size > places;
+        Some(Self { dims, registers, operations: lowering.operations, result, places, overhangs })
     }
 }
 
@@ -105,7 +106,8 @@ impl Lowering<'_> {
             (Join, _, &[output]) => (output, self.join(&inputs)?),
             (PassThrough, &[input], &[output]) => (output, self.live.remove(&input)?),
             (&Pad { left }, &[input], &[output]) => {
-                let (index, left) = (self.live.remove(&input)?, usize::try_from(left).ok()?);
+                let index = self.live.remove(&input)?;
+                let left = usize::try_from(left).ok()?;
                 // The padding on the right is added by whatever reads the output's size.
                 (output, self.pad(index, left, self.size(index).checked_add(left)?)?)
             }
@@ -126,7 +128,8 @@ impl Lowering<'_> {
         let index = self.live.remove(&input)?;
         let mut index = self.pad(index, 0, self.size(index).checked_next_multiple_of(block)?)?;
         for &output in inner.iter().rev() {
-            let (size, by) = (self.size(index), self.declared(output)?);
+            let size = self.size(index);
+            let by = self.declared(output)?;
             let digit = match index {
                 Some(_) if by == size => index.take(),
                 Some(low) if by > 1 => {

@@ -25,7 +25,7 @@ fn offsets(mapping: &Mapping) -> Result<Vec<u32>, LayoutError> {
     }
     let mut offsets = zeroed(mapping.elements)?;
     let threads = threads::count_for(mapping.elements.saturating_mul(BYTES_PER_INDEX));
-    threads::try_chunks(threads, &mut offsets, (0, CHUNK), &|number, offsets| {
+    threads::try_for_each_chunk(threads, &mut offsets, CHUNK, |number, offsets| {
         let (mut query, mut index) = (query.clone(), vec![0; dims.len()]);
         advance(&mut index, dims, (number * CHUNK) as u64);
         for offset in offsets {

@@ -1,12 +1,12 @@
 //! Runs a program on every index at once.
 //!
-//! The indexes are kept as a few *pieces*. A piece is a box of digits, on which every register is
+//! The indexes are kept as a few *regions*. A region is a box of digits, on which every register is
 //! an affine function of the digits. Padding and merging keep that form. A division splits one
-//! digit, and with it the piece: into a ragged head, whole periods and a ragged tail. At the end
-//! each piece is a strided block. The work depends on the program and not on the sizes.
+//! digit, and with it the region, into a ragged head, whole periods and a ragged tail. At the end
+//! each region is a strided block. The work depends on the program and not on the sizes.
 //!
 //! A division that lines up with no digit, as in re-tiling a transposed matrix, ends the pass: the
-//! registers are written to a temporary tensor, whose indexes start again as one piece.
+//! registers are written to a temporary tensor, whose indexes start again as one region.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -14,8 +14,8 @@ use super::lower::{Operation, Program};
 use crate::LayoutError;
 use crate::copy::{Axis, Block, Pass, Strided};
 
-/// Each ragged axis multiplies the pieces; with more than this, another pass is cheaper.
-const MAX_PIECES: usize = 256;
+/// Each ragged axis multiplies the regions; with more than this, another pass is cheaper.
+const MAX_REGIONS: usize = 256;
 
 /// A number for the source offset, then one for each register.
 type Row = SmallVec<[usize; 12]>;
@@ -26,7 +26,7 @@ struct Digit {
     weights: Row,
 }
 
-struct Piece {
+struct Region {
     is_padding: bool,
     base: Row,
     digits: Vec<Digit>,
@@ -34,7 +34,7 @@ struct Piece {
 
 struct Trace {
     sizes: Row,
-    pieces: Vec<Piece>,
+    regions: Vec<Region>,
     source_places: usize,
 }
 
@@ -47,14 +47,15 @@ pub(super) fn between(source: &Program, target: &Program) -> Option<Vec<Pass>> {
     // The source's registers follow the target's, and start with the same indexes.
     let first = 1 + target.registers;
     let mut trace = Trace::row_major(start_sizes(target, first + source.registers));
-    for (axis, digit) in trace.pieces[0].digits.iter_mut().enumerate() {
-        (digit.weights[first + axis], trace.sizes[first + axis]) = (1, digit.len);
+    for (axis, digit) in trace.regions[0].digits.iter_mut().enumerate() {
+        digit.weights[first + axis] = 1;
+        trace.sizes[first + axis] = digit.len;
         digit.weights[SOURCE] = 0;
     }
     if !source.operations.iter().all(|&operation| trace.apply(operation, first, false)) {
         return None;
     }
-    for row in trace.pieces.iter_mut().flat_map(Piece::rows) {
+    for row in trace.regions.iter_mut().flat_map(Region::rows) {
         row[SOURCE] = row[first + source.result];
         row.truncate(first);
     }
@@ -74,7 +75,8 @@ pub(super) fn to_row_major(program: &Program) -> Vec<Pass> {
 /// Whether all that lies past the end of the buffer is known to be padding. Fails if an element is
 /// known to lie there. Past a temporary tensor, the two cannot be told apart.
 pub(super) fn fits(program: &Program) -> Result<bool, LayoutError> {
-    let (passes, len) = (forward(program), program.places);
+    let passes = forward(program);
+    let len = program.places;
     let ends = passes.last().into_iter().flat_map(|pass| &pass.copies).map(Block::target_end);
     match ends.max().filter(|&end| end > len) {
         Some(end) if passes.len() == 1 => {
@@ -101,11 +103,12 @@ fn row_major_strides(sizes: &Row) -> Row {
 impl Trace {
     /// Every index of registers with these sizes, read from a row-major source.
     fn row_major(sizes: Row) -> Self {
-        let (mut piece, strides) = (Piece::whole(&sizes, false), row_major_strides(&sizes));
-        for digit in &mut piece.digits {
+        let mut region = Region::whole(&sizes, false);
+        let strides = row_major_strides(&sizes);
+        for digit in &mut region.digits {
             digit.weights[SOURCE] = dot(&digit.weights, &strides);
         }
-        Self { pieces: vec![piece], source_places: strides[SOURCE], sizes }
+        Self { regions: vec![region], source_places: strides[SOURCE], sizes }
     }
 
     fn finish(mut self, program: &Program) -> Vec<Strided> {
@@ -125,55 +128,56 @@ impl Trace {
         let mut strides = row_major_strides(&self.sizes);
         strides[SOURCE] = 0;
         let blocks = |is_padding: bool| {
-            let pieces = self.pieces.iter().filter(|piece| piece.is_padding == is_padding);
-            let block = |piece: &Piece| {
-                let axes = piece.digits.iter().map(|Digit { len, weights }| Axis {
+            let regions = self.regions.iter().filter(|region| region.is_padding == is_padding);
+            let block = |region: &Region| {
+                let axes = region.digits.iter().map(|Digit { len, weights }| Axis {
                     len: *len,
                     source: weights[SOURCE],
                     target: dot(weights, &strides),
                 });
-                Block::new(piece.base[SOURCE], dot(&piece.base, &strides), axes)
+                Block::new(region.base[SOURCE], dot(&region.base, &strides), axes)
             };
-            pieces.map(block).collect()
+            regions.map(block).collect()
         };
         Strided::new(blocks(false), blocks(true), [self.source_places, target_places])
     }
 
     /// Applies `operation` to the registers from column `first`, or changes nothing and says so.
     fn apply(&mut self, operation: Operation, first: usize, keeps_padding: bool) -> bool {
-        if self.pieces.len() > MAX_PIECES {
+        if self.regions.len() > MAX_REGIONS {
             return false;
         }
         match operation {
             Operation::Pad { register, left, size } => {
                 let column = first + register;
-                self.pieces.iter_mut().for_each(|piece| piece.base[column] += left);
+                self.regions.iter_mut().for_each(|region| region.base[column] += left);
                 let end = left + self.sizes[column];
                 for (start, len) in [(0, left), (end, size - end)] {
                     if keeps_padding && len > 0 {
                         self.sizes[column] = len;
-                        let mut padding = Piece::whole(&self.sizes, true);
+                        let mut padding = Region::whole(&self.sizes, true);
                         padding.base[column] = start;
-                        self.pieces.push(padding);
+                        self.regions.push(padding);
                     }
                 }
                 self.sizes[column] = size;
             }
             Operation::Merge { high, low } => {
-                let (high, low, stride) = (first + high, first + low, self.sizes[first + low]);
-                for row in self.pieces.iter_mut().flat_map(Piece::rows) {
+                let (high, low) = (first + high, first + low);
+                let stride = self.sizes[low];
+                for row in self.regions.iter_mut().flat_map(Region::rows) {
                     row[low] += std::mem::take(&mut row[high]) * stride;
                 }
                 self.sizes[low] *= std::mem::replace(&mut self.sizes[high], 1);
             }
             Operation::Divide { high, low, by } => {
                 let (high, low) = (first + high, first + low);
-                let mut parts = Vec::with_capacity(self.pieces.len() * 2);
-                if !self.pieces.iter_mut().all(|piece| piece.split(low, by, &mut parts)) {
+                let mut parts = Vec::with_capacity(self.regions.len() * 2);
+                if !self.regions.iter_mut().all(|region| region.split(low, by, &mut parts)) {
                     return false;
                 }
-                self.pieces = parts;
-                for row in self.pieces.iter_mut().flat_map(Piece::rows) {
+                self.regions = parts;
+                for row in self.regions.iter_mut().flat_map(Region::rows) {
                     (row[high], row[low]) = (row[low] / by, row[low] % by);
                 }
                 (self.sizes[high], self.sizes[low]) = (self.sizes[low] / by, by);
@@ -183,7 +187,7 @@ impl Trace {
     }
 }
 
-impl Piece {
+impl Region {
     /// Every index of registers with these sizes.
     fn whole(sizes: &Row, is_padding: bool) -> Self {
         let used = sizes.iter().enumerate().filter(|(_, size)| **size > 1);
@@ -214,7 +218,7 @@ impl Piece {
         of(&self.base) + reach.sum::<usize>()
     }
 
-    /// Adds parts of this piece within which no digit carries `column` past a multiple of `by`.
+    /// Adds parts of this region within which no digit carries `column` past a multiple of `by`.
     /// Fails if more than the digit with the largest step would have to be split.
     fn split(&mut self, column: usize, by: usize, parts: &mut Vec<Self>) -> bool {
         self.join_digits();
@@ -224,7 +228,8 @@ impl Piece {
             parts.push(self.copy());
             return true;
         };
-        let (len, step) = (self.digits[at].len, remainder(&self.digits[at].weights));
+        let len = self.digits[at].len;
+        let step = remainder(&self.digits[at].weights);
         let phase = remainder(&self.base) / step;
         let others = self.highest(remainder) - (phase + len - 1) * step;
         if !by.is_multiple_of(step) || others >= step {

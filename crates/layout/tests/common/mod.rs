@@ -1,9 +1,18 @@
 //! The oracle: a conversion done element by element, at the offsets that the graphs give.
 
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tensorbits_layout::{Mapping, Plan};
-use tensorbits_minifloat::SimdLevel;
+use tensorbits_simd::SimdLevel;
 
 pub(crate) const WIDTHS: [u32; 6] = [4, 6, 8, 16, 32, 64];
+
+/// A pool for each thread count. The level is the whole process's, so whoever selects one holds
+/// this lock until its conversions are done.
+static POOLS: LazyLock<Mutex<[ThreadPool; 3]>> = LazyLock::new(|| {
+    Mutex::new([1, 2, 5].map(|count| ThreadPoolBuilder::new().num_threads(count).build().unwrap()))
+});
 
 /// The offset of each element, in row-major order.
 pub(crate) fn offsets(mapping: &Mapping) -> Vec<usize> {
@@ -40,21 +49,27 @@ pub(crate) fn assert_converts(source: &Mapping, target: &Mapping, bits: u32) {
     offsets(source).iter().zip(offsets(target)).for_each(|(&from, to)| expected[to] = values[from]);
     let (values, expected) = (encode(&values, bits as usize), encode(&expected, bits as usize));
 
+    let pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
     let plan = Plan::new(source, target, bits).unwrap().with_fill(fill).unwrap();
-    // The level is the whole process's. Other tests may change it, and must get the same bytes.
-    for (threads, level) in (1..).zip(SimdLevel::available()) {
+    let mut buffer = vec![0; 128 + plan.target_len()];
+    for level in SimdLevel::available() {
         level.select();
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         // Where the target starts in a cache line decides how it is written.
-        for skew in [0, 16, 1] {
-            let mut buffer = vec![0xA5; 128 + plan.target_len()];
+        for (pool, skew) in pools.iter().zip([0, 16, 1]) {
             let start = buffer.as_ptr().addr().wrapping_neg() % 64 + skew;
             let found = &mut buffer[start..][..plan.target_len()];
-            pool.install(|| plan.run(&values, found)).unwrap();
-            let (from, to) = (source.shape(), target.shape());
+            found.fill(0xA5);
+            // A small tensor never leaves the calling thread, and waking a pool for it is slow.
+            match places(target) {
+                ..50_000 => plan.run(&values, found).unwrap(),
+                _ => pool.install(|| plan.run(&values, found)).unwrap(),
+            }
             assert!(
                 *found == *expected,
-                "{from} to {to}, {bits} bits, {threads} threads, {level}, skew {skew}: byte {:?}",
+                "{} to {}, {bits} bits, {} threads, {level}, skew {skew}: byte {:?}",
+                source.shape(),
+                target.shape(),
+                pool.current_num_threads(),
                 found.iter().zip(&expected).position(|(a, b)| a != b)
             );
         }

@@ -1,39 +1,47 @@
 //! Transposes in vectors as wide as a cache line, on CPUs that pick bytes from two in one step.
 //!
-//! Each axis is taken apart into *factors*: its twos and an odd rest. A two is then one bit of a
-//! byte's number, and it tells apart either the lanes of a vector or the vectors. The loads put the
-//! source's fastest bits in the lanes, and the stores need the target's there. Each round swaps one
-//! bit of the lane with one of the vector, and the last also puts the lanes in order.
+//! Number a cell's bytes in binary. Six bits of that number choose the lane, and the others the
+//! vector. A transpose only changes which bits do which, and one *round* swaps one of each:
 //!
-//! Where a buffer has less than a line side by side, its vectors are moved in two or four pieces.
+//! ```text
+//! vector 0: a0 a1 a2 a3              a0 b0 a2 b2
+//! vector 1: b0 b1 b2 b3    becomes   a1 b1 a3 b3
+//! ```
+//!
+//! To find those bits, each axis is split into *factors*: a length of 24 becomes 2, 2, 2 and 3.
+//! The loads put the source's fastest factors of 2 in the lanes, and the stores need the target's
+//! there. The last round also puts the lanes in order. The other factors become loops.
+//!
+//! Where a buffer's stretches are shorter than a line, a vector takes two or four loads or stores.
 
 use std::array::from_fn;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x32, u8x64};
 
-use super::prefetch::prefetch;
-use super::{Axis, Block, Call, LINE, Loops, Offsets, Steps, count, offsets, starts};
+use super::{
+    Axis, Block, Call, Cell, LINE, Loops, Offsets, Steps, count, offsets, prefetch, starts,
+};
 
-/// The bytes in a piece of the source and in one of the target, best first.
-const PIECES: [[usize; 2]; 9] =
+/// The bytes in a load and in a store, best first.
+const WIDTHS: [[usize; 2]; 9] =
     [[64, 64], [32, 64], [64, 32], [32, 32], [16, 64], [64, 16], [16, 32], [32, 16], [16, 16]];
 /// No more vectors than this fit the registers, beside the patterns.
 const MOST_VECTORS: usize = 16;
 const LANE_BITS: usize = LINE.ilog2() as usize;
 
 pub(super) struct Butterfly {
-    pieces: [usize; 2],
+    widths: [usize; 2],
     /// For each round, the lanes that make the first and the second of a pair of vectors.
     rounds: Vec<[[u8; LINE]; 2]>,
-    /// The offset of each piece, for one set of vectors after another.
+    /// The offset of each load and store, for one set of vectors after another.
     loads: Vec<usize>,
     stores: Vec<usize>,
-    /// Whether lines of the target leave the cache between their pieces.
+    /// Whether lines of the target leave the cache before all their stores are made.
     evicts_stores: bool,
 }
 
-/// The factors that continue a piece in one buffer alone, slowest first.
+/// The factors that continue a stretch in one buffer alone, slowest first.
 struct Side {
     factors: Loops,
     /// The bytes that they span, with the common factors.
@@ -42,7 +50,7 @@ struct Side {
 
 impl Butterfly {
     /// The cell for bytes along `axes`, and the loops that repeat it.
-    pub(super) fn new(axes: &[Axis]) -> Option<(Self, Loops)> {
+    pub(super) fn cell(axes: &[Axis]) -> Option<(Cell, Loops)> {
         let mut factors = Vec::with_capacity(2 * LANE_BITS + axes.len());
         for &Axis { len, source, target } in axes {
             let twos = len.trailing_zeros();
@@ -50,28 +58,25 @@ impl Butterfly {
             factors.extend((0..twos).map(|at| factor(2, at)));
             factors.extend((len >> twos > 1).then(|| factor(len >> twos, twos)));
         }
-        let mut cells = PIECES.into_iter().filter_map(|pieces| Self::with_pieces(pieces, &factors));
-        let first = cells.next()?;
-        if !first.0.evicts_stores {
-            return Some(first);
-        }
-        cells.find(|(cell, _)| !cell.evicts_stores).or(Some(first))
+        let cells = || WIDTHS.into_iter().filter_map(|widths| Self::with_widths(widths, &factors));
+        let (cell, loops) =
+            cells().find(|(cell, _)| !cell.evicts_stores).or_else(|| cells().next())?;
+        Some((Cell::Butterfly(cell), loops))
     }
 
-    fn with_pieces(pieces @ [read, write]: [usize; 2], factors: &[Axis]) -> Option<(Self, Loops)> {
+    fn with_widths(widths @ [read, write]: [usize; 2], factors: &[Axis]) -> Option<(Self, Loops)> {
         // These bits are in the lanes of both buffers.
         let is_common = |factor: &Axis| {
-            let is_in = |piece: usize, stride: usize| stride < piece && stride.is_power_of_two();
+            let is_in = |width: usize, stride: usize| stride < width && stride.is_power_of_two();
             factor.len == 2 && is_in(read, factor.source) && is_in(write, factor.target)
         };
         let common_bits = factors.iter().filter(|factor| is_common(factor)).count();
         let groups = match (read * write / LINE) >> common_bits {
             2..=MOST_VECTORS => 1,
-            vectors if vectors > MOST_VECTORS && pieces == [LINE; 2] => vectors / MOST_VECTORS,
+            vectors if vectors > MOST_VECTORS && widths == [LINE; 2] => vectors / MOST_VECTORS,
             _ => return None,
         };
-        let (mut common, mut rest) = (Vec::new(), factors.to_vec());
-        common.extend(rest.extract_if(.., |factor| is_common(factor)));
+        let (common, mut rest): (Vec<_>, Vec<_>) = factors.iter().partition(|axis| is_common(axis));
         let (step, row_step) = (read >> common_bits, write >> common_bits);
         let (mut columns, mut rows) = (Side::new(), Side::new());
         columns.extend(&common, &mut rest, |axis| axis.source, |len| len < step);
@@ -79,13 +84,13 @@ impl Butterfly {
         if columns.span < read || rows.span < write {
             return None;
         }
-        // Groups pass through memory, which only beats pieces if the rows of those would evict one
-        // another before the rest of their lines is read.
+        // Groups spill to memory. That only beats narrower loads if those would evict their lines
+        // before reading the rest of them.
         let row_stride = rows.factors.last()?.axis.source;
         if groups > 1 && !is_crowded(row_step, row_stride) {
             return None;
         }
-        // More columns make the last step overlap less, and all rows finish the target's lines soon.
+        // More columns shrink the overlap of the last step. All rows finish a target line sooner.
         let overlaps = |len: usize| len < 4 * step && !len.is_multiple_of(step);
         columns.extend(&common, &mut rest, |axis| axis.source, overlaps);
         rows.extend(&common, &mut rest, |axis| axis.target, |_| true);
@@ -104,35 +109,47 @@ impl Butterfly {
                 }
             }
         }
-        let rounds = rounds(pieces, &common, &rows[..row_step], &columns[..step]);
+        let rounds = rounds(widths, &common, &rows[..row_step], &columns[..step]);
         let evicts_stores = write < LINE && is_crowded(columns.len().min(LINE), columns[1].target);
         let loops = Block::new(0, 0, rest).axes.into_iter().map(Steps::each).collect();
-        Some((Self { pieces, rounds, loads, stores, evicts_stores }, loops))
+        Some((Self { widths, rounds, loads, stores, evicts_stores }, loops))
     }
 
     /// About how many cycles a cell takes.
     pub(super) fn cost(&self) -> usize {
-        let vectors = self.loads.len() * self.pieces[0] / LINE;
+        let vectors = self.loads.len() * self.widths[0] / LINE;
         let store = if self.evicts_stores { 8 } else { 3 };
         self.loads.len() + self.stores.len() * store / 2 + vectors * self.rounds.len() / 2
     }
 
-    /// How many pieces a cell writes, if they are as long as a line.
-    #[cfg(target_arch = "x86_64")]
+    /// How many stores a cell makes, if each is a whole line.
     pub(super) fn lines(&self) -> Option<usize> {
-        (self.pieces[1] == LINE).then_some(self.stores.len())
+        (self.widths[1] == LINE).then_some(self.stores.len())
     }
 
-    pub(super) fn run(&self, level: Level, call: &mut Call<'_>, sink: impl Sink) {
+    pub(super) fn run(&self, level: Level, call: Call<'_>) {
+        self.run_into(level, call.source, call.cells, call.ahead, call.target);
+    }
+
+    pub(super) fn run_into(
+        &self,
+        level: Level,
+        source: &[u8],
+        cells: &[Offsets],
+        ahead: Offsets,
+        sink: impl Sink,
+    ) {
         macro_rules! shapes {
             ($([$read:literal, $write:literal]: $($vectors:literal by $groups:literal),*;)*) => {
-                match (self.pieces, 1 << self.rounds.len()) {
+                match (self.widths, 1 << self.rounds.len()) {
                     $($(([$read, $write], all) if all == $vectors * $groups => {
                         dispatch!(level, simd => {
-                            self.move_cells::<_, $read, $write, $vectors, $groups>(simd, call, sink)
+                            self.move_cells::<_, $read, $write, $vectors, $groups>(
+                                simd, source, cells, ahead, sink,
+                            )
                         })
                     })*)*
-                    _ => unreachable!("pieces hold no other number of vectors"),
+                    _ => unreachable!("these widths give no other number of vectors"),
                 }
             };
         }
@@ -160,14 +177,14 @@ impl Butterfly {
     >(
         &self,
         simd: S,
-        call: &mut Call<'_>,
-        sink: impl Sink,
+        source: &[u8],
+        cells: &[Offsets],
+        ahead: Offsets,
+        mut sink: impl Sink,
     ) {
         if const { S::u8s::LEN < LINE } {
             unreachable!("only levels with wide vectors choose this kernel");
         }
-        let (source, target, cells, ahead) =
-            (call.source, &mut *call.target, call.cells, call.ahead);
         let zero = u8x64::splat(simd, 0);
         let mut patterns = [[zero; 2]; LANE_BITS];
         let rounds = &self.rounds[..(VECTORS * GROUPS).ilog2() as usize];
@@ -180,7 +197,7 @@ impl Butterfly {
         let sets = loads.zip(self.stores.chunks_exact(GROUPS * VECTORS * writes));
         let mut groups = [[zero; VECTORS]; GROUPS];
         for cell in cells {
-            let (source, target) = (&source[cell.source..], &mut target[cell.target..]);
+            let source = &source[cell.source..];
             for (loads, stores) in sets.clone() {
                 for at in 0..VECTORS {
                     let mut vectors = [zero; GROUPS];
@@ -196,13 +213,10 @@ impl Butterfly {
                 for group in 0..GROUPS {
                     let vectors = swapped(groups[group], late);
                     let stores = &stores[group * VECTORS * writes..][..VECTORS * writes];
-                    let last = target.len().strict_sub(WRITE);
                     for at in 0..VECTORS {
-                        for piece in 0..writes {
-                            let to = stores[at * writes + piece];
-                            assert!(to <= last);
-                            let bytes = &vectors[at].as_slice()[piece * WRITE..][..WRITE];
-                            sink.put(simd, bytes, &mut target[to..][..WRITE], ahead.target);
+                        for store in 0..writes {
+                            let bytes = &vectors[at].as_slice()[store * WRITE..][..WRITE];
+                            sink.put(simd, cell.target + stores[at * writes + store], bytes, ahead);
                         }
                     }
                 }
@@ -211,21 +225,19 @@ impl Butterfly {
     }
 }
 
-/// A way to write pieces of the target.
-pub(super) trait Sink: Copy {
-    /// `ahead` is how far a later piece lies from this one.
-    fn put<S: Simd>(self, simd: S, bytes: &[u8], piece: &mut [u8], ahead: usize);
+/// Where the stores go: a target, or a stream over one.
+pub(super) trait Sink {
+    /// Writes `bytes` at `offset`. `ahead` is how far later stores lie from this one.
+    fn put<S: Simd>(&mut self, simd: S, offset: usize, bytes: &[u8], ahead: Offsets);
 }
 
-/// Ordinary stores.
-#[derive(Clone, Copy)]
-pub(super) struct Cached;
-
-impl Sink for Cached {
+impl Sink for &mut [u8] {
     #[inline(always)]
-    fn put<S: Simd>(self, _: S, bytes: &[u8], piece: &mut [u8], ahead: usize) {
-        prefetch(piece, ahead);
-        piece.copy_from_slice(bytes);
+    fn put<S: Simd>(&mut self, _: S, offset: usize, bytes: &[u8], ahead: Offsets) {
+        assert!(offset <= self.len().strict_sub(bytes.len()));
+        let places = &mut self[offset..][..bytes.len()];
+        prefetch(places, ahead.target);
+        places.copy_from_slice(bytes);
     }
 }
 
@@ -266,7 +278,7 @@ fn is_crowded(lines: usize, stride: usize) -> bool {
     (0..lines).filter(shares_set).count() > WAYS
 }
 
-/// The patterns that turn pieces of `rows` into pieces of `columns`.
+/// The patterns that turn loads of `rows` into stores of `columns`.
 fn rounds(
     [read, write]: [usize; 2],
     common: &[Axis],
@@ -276,15 +288,15 @@ fn rounds(
     fn bits(table: &[Offsets]) -> impl Iterator<Item = Offsets> {
         (0..table.len().ilog2()).map(|bit| table[1 << bit])
     }
-    // The first bits of each side number the pieces of a vector, and the others are swapped.
+    // The first bits of each side number the loads or stores of a vector, and the others are swapped.
     let (mut rows, mut columns) = (bits(rows), bits(columns));
     // For each bit of a lane as stored, the bit of the lane that holds it before that.
     let mut holders = [0; LANE_BITS];
     let mut hold = |stored: usize, holder| holders[stored.ilog2() as usize] = holder;
     common.iter().for_each(|bit| hold(bit.target, bit.source));
-    let piece_bits = |piece: usize| (piece.ilog2()..LINE.ilog2()).map(|bit| 1 << bit);
-    piece_bits(read).zip(&mut rows).for_each(|(bit, row)| hold(row.target, bit));
-    piece_bits(write).zip(&mut columns).for_each(|(bit, column)| hold(bit, column.source));
+    let access_bits = |width: usize| (width.ilog2()..LINE.ilog2()).map(|bit| 1 << bit);
+    access_bits(read).zip(&mut rows).for_each(|(bit, row)| hold(row.target, bit));
+    access_bits(write).zip(&mut columns).for_each(|(bit, column)| hold(bit, column.source));
 
     let swap = |(row, column): (Offsets, Offsets)| {
         hold(row.target, column.source);
@@ -322,27 +334,27 @@ fn swapped<S: Simd, const N: usize>(
 }
 
 #[inline(always)]
-fn load<S: Simd, const PIECE: usize>(
+fn load<S: Simd, const WIDTH: usize>(
     simd: S,
     source: &[u8],
-    pieces: &[usize],
+    offsets: &[usize],
     ahead: usize,
 ) -> u8x64<S> {
-    let last = source.len().strict_sub(PIECE);
-    let piece = |number: usize| {
-        let at = pieces[number];
-        // One comparison here spares the slice its two.
+    let last = source.len().strict_sub(WIDTH);
+    let read = |number: usize| {
+        let at = offsets[number];
+        // With this check the compiler drops the two of the slice.
         assert!(at <= last);
-        let bytes = &source[at..][..PIECE];
+        let bytes = &source[at..][..WIDTH];
         prefetch(bytes, ahead);
         bytes
     };
-    match PIECE {
-        LINE => u8x64::from_slice(simd, piece(0)),
-        32 => u8x32::from_slice(simd, piece(0)).combine(u8x32::from_slice(simd, piece(1))),
+    match WIDTH {
+        LINE => u8x64::from_slice(simd, read(0)),
+        32 => u8x32::from_slice(simd, read(0)).combine(u8x32::from_slice(simd, read(1))),
         _ => {
-            let low = u8x16::from_slice(simd, piece(0)).combine(u8x16::from_slice(simd, piece(1)));
-            let high = u8x16::from_slice(simd, piece(2)).combine(u8x16::from_slice(simd, piece(3)));
+            let low = u8x16::from_slice(simd, read(0)).combine(u8x16::from_slice(simd, read(1)));
+            let high = u8x16::from_slice(simd, read(2)).combine(u8x16::from_slice(simd, read(3)));
             low.combine(high)
         }
     }

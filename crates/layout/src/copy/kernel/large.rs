@@ -2,61 +2,57 @@
 
 use std::iter::repeat;
 
-use super::prefetch::prefetch;
-use super::{
-    Axis, Block, Call, Cell, Kernel, LINE, LONG_RUN, Loops, Offsets, Steps, Tiling, offsets,
-};
+use super::{Axis, Block, Cell, Kernel, LINE, LONG_RUN, Loops, Offsets, Steps, Tiling};
+use super::{offsets, prefetch, stream};
 
 /// Copies a block of bytes.
 pub(in crate::copy) fn copy(block: &Block, source: &[u8], target: &mut [u8]) {
     if block.runs().0 >= LONG_RUN {
         return Kernel::new(block, &[]).run(source, target);
     }
-    #[cfg(target_arch = "x86_64")]
-    if super::stream::try_copy(block, source, target) {
-        return;
+    // Only x86-64 has streaming stores.
+    if !(cfg!(target_arch = "x86_64") && stream::try_copy(block, source, target)) {
+        let tiling = Tiling::new(block, 8);
+        tiling
+            .for_each_shape(block, &mut |tile, repeats| copy_tiles(&tile, repeats, source, target));
     }
-    Tiling::for_memory(block)
-        .parts(block, &mut |tile, repeats| copy_part(&tile, repeats, source, target));
 }
 
 /// Copies `tile` for each index of `repeats` with ordinary stores.
-pub(super) fn copy_part(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) {
+pub(super) fn copy_tiles(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) {
     let kernel = Kernel::new(tile, repeats);
-    match kernel.cell {
-        Cell::Butterfly(_) => {
-            fetching(&kernel, tile, source, target, |call| kernel.call(call));
-        }
-        _ => kernel.run(source, target),
+    if !matches!(kernel.cell, Cell::Butterfly(_)) {
+        return kernel.run(source, target);
     }
+    fetch_during_calls(&kernel, tile, source, |number| kernel.call(number, source, target));
 }
 
-/// Visits the calls of `kernel`, which was made for `tile`. It fetches in the order of its loads,
-/// which is too scattered for memory. So before each call comes a share of the next tile.
-pub(super) fn fetching(
+/// Visits the number of each call of `kernel`, which was made for `tile`, and meanwhile fetches the
+/// next tile in ascending order. A butterfly's own loads are too scattered for main memory.
+pub(super) fn fetch_during_calls(
     kernel: &Kernel,
     tile: &Block,
     source: &[u8],
-    target: &mut [u8],
-    visit: impl Fn(&mut Call<'_>),
+    mut visit: impl FnMut(usize),
 ) {
-    let (calls, fetches) = (kernel.calls_per_tile, fetches(tile));
-    let shares =
-        (0..calls).map(|at| &fetches[at * fetches.len() / calls..(at + 1) * fetches.len() / calls]);
-    let shares: Vec<_> = shares.collect();
+    let calls = kernel.calls_per_tile;
+    let lines = source_lines(tile);
+    let share = |call| &lines[call * lines.len() / calls..(call + 1) * lines.len() / calls];
+    let shares: Vec<_> = (0..calls).map(share).collect();
     let next_tiles = kernel.calls.iter().step_by(calls).skip(1);
     let mut shares = next_tiles.flat_map(|next| repeat(next.source).zip(&shares));
-    kernel.make_calls(0..kernel.calls.len(), source, target, |call| {
+    for number in 0..kernel.calls.len() {
         if let Some((next, share)) = shares.next() {
             share.iter().for_each(|at| prefetch(source, next + at));
         }
-        visit(call);
-    });
+        visit(number);
+    }
 }
 
 /// The copies into and out of a buffer that holds `tile` in the target's order, without gaps.
 pub(super) fn through_stage(tile: &Block) -> [Block; 2] {
-    let (mut into, mut out, mut stride) = (tile.axes.clone(), tile.axes.clone(), 1);
+    let (mut into, mut out) = (tile.axes.clone(), tile.axes.clone());
+    let mut stride = 1;
     for (into, out) in into.iter_mut().zip(&mut out).rev() {
         (into.target, out.source) = (stride, stride);
         stride *= into.len;
@@ -64,15 +60,15 @@ pub(super) fn through_stage(tile: &Block) -> [Block; 2] {
     [into, out].map(|axes| Block::new(0, 0, axes))
 }
 
-/// An offset in each line of the source that `tile` reads. Memory is fastest in order, so they ascend.
-pub(super) fn fetches(tile: &Block) -> Vec<usize> {
+/// An offset in each cache line of the source that `tile` reads, in ascending order.
+pub(super) fn source_lines(tile: &Block) -> Vec<usize> {
     let [_, stretches] = through_stage(&tile.inverse());
-    pieces(&stretches, LINE).iter().map(|piece| piece.target).collect()
+    offsets_every(LINE, &stretches).iter().map(|at| at.target).collect()
 }
 
-/// The offsets of the runs of `block` in pieces of `len` bytes, in the target's order.
-pub(super) fn pieces(block: &Block, len: usize) -> Vec<Offsets> {
+/// The offsets of every `step` bytes along the runs of `block`, in the target's order.
+pub(super) fn offsets_every(step: usize, block: &Block) -> Vec<Offsets> {
     let (run, outer) = block.runs();
-    let run = Steps { axis: Axis { len: run, source: 1, target: 1 }, step: len.min(run) };
+    let run = Steps { axis: Axis { len: run, source: 1, target: 1 }, step: step.min(run) };
     offsets(&outer.iter().map(|&axis| Steps::each(axis)).chain([run]).collect::<Loops>())
 }

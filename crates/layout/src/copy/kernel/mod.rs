@@ -1,27 +1,22 @@
 //! Moves a tile of bytes, in the way that suits its strides.
 //!
-//! Each kind of kernel moves a *cell*, the innermost part of the tile, at each of a table of
-//! offsets. The loops that the table leaves over are walked outside the vector code.
+//! One *call* enters the vector code once, and moves a cell at each offset of a table. A tile takes
+//! one or more calls.
 
 mod butterfly;
 pub(super) mod large;
-mod prefetch;
 mod runs;
 mod shuffle;
-#[cfg(target_arch = "x86_64")]
-#[expect(unsafe_code, reason = "streaming stores have no safe form")]
 mod stream;
 mod transpose;
-
-use std::ops::Range;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use smallvec::SmallVec;
-use tensorbits_minifloat::kernel::{level, pieces};
+pub(super) use tensorbits_simd::LINE;
+use tensorbits_simd::level;
 
-use self::butterfly::{Butterfly, Cached};
-pub(super) use self::prefetch::{prefetch, prefetch_all};
+use self::butterfly::Butterfly;
 use self::shuffle::Shuffle;
 use self::transpose::Transpose;
 use super::block::{Axis, Block};
@@ -29,11 +24,9 @@ use super::tile::Tiling;
 
 /// The bytes in the narrowest vector.
 pub(super) const VECTOR: usize = 16;
-/// The bytes in a cache line.
-pub(super) const LINE: usize = 64;
 /// A tile that takes no more cycles than this as runs is not worth choosing a kernel for.
 const FEW_CYCLES: usize = 48;
-/// Nor are further kernels worth trying once it is down to these, and so many for each line.
+/// The search for a kernel stops at this many cycles for a tile, plus this many for each line.
 const ENOUGH_CYCLES: [usize; 2] = [300, 7];
 /// A call moves about this much, which is also how far ahead memory is fetched.
 const CALL_BYTES: usize = 8 << 10;
@@ -90,7 +83,8 @@ pub(super) fn choose(block: &Block, visit: &mut dyn FnMut(Kernel)) {
     if block.runs().0 >= LONG_RUN {
         return visit(Kernel::new(block, &[]));
     }
-    Tiling::new(block, 8).parts(block, &mut |tile, repeats| visit(Kernel::new(&tile, repeats)));
+    Tiling::new(block, 8)
+        .for_each_shape(block, &mut |tile, repeats| visit(Kernel::new(&tile, repeats)));
 }
 
 impl Kernel {
@@ -112,61 +106,59 @@ impl Kernel {
     }
 
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
-        self.make_calls(0..self.calls.len(), source, target, |call| self.call(call));
+        (0..self.calls.len()).for_each(|number| self.call(number, source, target));
     }
 
     /// Moves the tiles, and lets `finish` work on each in the target.
     pub(super) fn run_tiles(&self, source: &[u8], target: &mut [u8], finish: impl Fn(&mut [u8])) {
-        for calls in pieces(0..self.calls.len(), self.calls_per_tile) {
-            let start = self.calls[calls.start].target;
-            self.make_calls(calls, source, target, |call| self.call(call));
-            finish(&mut target[start..]);
+        for first in (0..self.calls.len()).step_by(self.calls_per_tile) {
+            (first..first + self.calls_per_tile)
+                .for_each(|number| self.call(number, source, target));
+            finish(&mut target[self.calls[first].target..]);
         }
     }
 
     #[inline]
-    fn call(&self, call: &mut Call<'_>) {
+    fn call(&self, number: usize, source: &[u8], target: &mut [u8]) {
+        let at = self.calls[number];
+        let (source, target) = (&source[at.source..], &mut target[at.target..]);
+        let call = Call { source, target, cells: &self.cells, ahead: self.ahead_of(number) };
         match &self.cell {
             Cell::Run(len) => runs::run(self.level, *len, call),
-            Cell::Butterfly(butterfly) => butterfly.run(self.level, call, Cached),
+            Cell::Butterfly(butterfly) => butterfly.run(self.level, call),
             Cell::Transpose(transpose) => transpose.run(self.level, call),
-            Cell::Shuffle(shuffle) => shuffle.run(self.level, call),
+            Cell::Shuffle(shuffle) => shuffle.run(self.level, &mut { call }),
         }
     }
 
-    fn make_calls(
-        &self,
-        numbers: Range<usize>,
-        source: &[u8],
-        target: &mut [u8],
-        mut visit: impl FnMut(&mut Call<'_>),
-    ) {
-        for (number, at) in numbers.clone().zip(&self.calls[numbers]) {
-            let later = self.calls.get(number + self.calls_ahead).unwrap_or(at);
-            let ahead = Offsets {
-                source: later.source.wrapping_sub(at.source),
-                target: later.target.wrapping_sub(at.target),
-            };
-            let (source, target) = (&source[at.source..], &mut target[at.target..]);
-            visit(&mut Call { source, target, cells: &self.cells, ahead });
-        }
+    /// How far from this call's bytes those lie that it should fetch.
+    #[inline]
+    fn ahead_of(&self, number: usize) -> Offsets {
+        let at = &self.calls[number];
+        let later = self.calls.get(number + self.calls_ahead).unwrap_or(at);
+        let source = later.source.wrapping_sub(at.source);
+        Offsets { source, target: later.target.wrapping_sub(at.target) }
     }
+}
+
+/// Hints that the byte `ahead` of the start of `bytes` will be used soon. It need not exist. A tile
+/// jumps about too much for the CPU to guess.
+#[inline(always)]
+fn prefetch(bytes: &[u8], ahead: usize) {
+    tensorbits_simd::prefetch(bytes.as_ptr().wrapping_add(ahead));
 }
 
 impl Cell {
     /// The cell that moves `tile` in the least time, and the loops that repeat it.
     fn new(level: Level, tile: &Block) -> (Self, Loops) {
-        let ((run, outer), axes) = (tile.runs(), &tile.axes[..]);
+        let (run, outer) = tile.runs();
+        let axes = &tile.axes[..];
         let wide = is_wide(level);
         let candidates: [&dyn Fn() -> Option<(Self, Loops)>; 4] = [
-            &|| wide.then(|| Butterfly::new(axes))?.map(|(it, loops)| (Self::Butterfly(it), loops)),
-            &|| Transpose::new(run, outer).map(|(it, loops)| (Self::Transpose(it), loops)),
-            &|| wide.then(|| Shuffle::wide(axes))?.map(|(it, loops)| (Self::Shuffle(it), loops)),
-            &|| {
-                (run < VECTOR)
-                    .then(|| Shuffle::narrow(axes))
-                    .map(|(it, loops)| (Self::Shuffle(it), loops))
-            },
+            &|| wide.then(|| Butterfly::cell(axes))?,
+            &|| Transpose::cell(run, outer),
+            &|| wide.then(|| Shuffle::wide_cell(axes))?,
+            &|| (run < VECTOR).then(|| Shuffle::narrow_cell(axes)),
         ];
         let mut best = (Self::Run(run), outer.iter().map(|&axis| Steps::each(axis)).collect());
         let enough = ENOUGH_CYCLES[0] + ENOUGH_CYCLES[1] * tile.len() / LINE;

@@ -2,10 +2,9 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::prefetch::prefetch;
-use super::{Call, LINE, LONG_RUN};
+use super::{Call, LINE, LONG_RUN, prefetch};
 
-pub(super) fn run(level: Level, len: usize, call: &mut Call<'_>) {
+pub(super) fn run(level: Level, len: usize, call: Call<'_>) {
     dispatch!(level, _simd => match len {
         1 => short::<1>(1, call),
         2 => short::<2>(2, call),
@@ -27,11 +26,11 @@ pub(super) fn run(level: Level, len: usize, call: &mut Call<'_>) {
 
 /// A run of `WIDTH` to twice that many bytes is its first `WIDTH` and its last.
 #[inline(always)]
-fn short<const WIDTH: usize>(len: usize, call: &mut Call<'_>) {
-    let (source, target, cells, ahead) = (call.source, &mut *call.target, call.cells, call.ahead);
+fn short<const WIDTH: usize>(len: usize, call: Call<'_>) {
+    let Call { source, target, cells, ahead } = call;
     let (last_read, last_write) = (source.len().strict_sub(len), target.len().strict_sub(len));
     for at in cells {
-        // Two comparisons here spare the slices theirs.
+        // With this check the compiler drops the four of the slices.
         assert!(at.source <= last_read && at.target <= last_write);
         let (from, to) = (&source[at.source..][..len], &mut target[at.target..][..len]);
         prefetch(from, ahead.source);
@@ -44,8 +43,8 @@ fn short<const WIDTH: usize>(len: usize, call: &mut Call<'_>) {
 }
 
 #[inline(always)]
-fn long(len: usize, call: &mut Call<'_>) {
-    let (source, target, cells, ahead) = (call.source, &mut *call.target, call.cells, call.ahead);
+fn long(len: usize, call: Call<'_>) {
+    let Call { source, target, cells, ahead } = call;
     for at in cells {
         let (from, to) = (&source[at.source..][..len], &mut target[at.target..][..len]);
         for (to, from) in to.as_chunks_mut::<LINE>().0.iter_mut().zip(from.as_chunks().0) {

@@ -8,8 +8,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x64};
 use smallvec::SmallVec;
 
-use super::prefetch::prefetch;
-use super::{Axis, Call, LINE, Loops, Offsets, Steps, VECTOR, offsets};
+use super::{Axis, Call, Cell, LINE, Loops, Offsets, Steps, VECTOR, offsets, prefetch};
 use crate::copy::block;
 
 /// A cell stops growing toward whole vectors once it spans this many.
@@ -44,7 +43,7 @@ struct Vector {
     /// How many of the picks are this vector's.
     picks: usize,
     /// All ones in the lanes that are not the tile's, if there are any.
-    kept: Option<[u8; LINE]>,
+    foreign: Option<[u8; LINE]>,
 }
 
 /// One vector of a cell's source, and which of its lanes goes to each lane of the target.
@@ -55,25 +54,30 @@ struct Pick {
 
 impl Shuffle {
     /// The cell for bytes along `axes` in the narrowest vectors, and the loops that repeat it.
-    pub(super) fn narrow(axes: &[Axis]) -> (Self, Loops) {
+    pub(super) fn narrow_cell(axes: &[Axis]) -> (Cell, Loops) {
         let (mut shuffle, mut loops) = Self::new(axes, Width::Narrow).expect("a pick gives a lane");
-        if shuffle.vectors.iter().all(|vector| vector.kept.is_none() && vector.picks <= QUAD_PICKS)
+        if shuffle
+            .vectors
+            .iter()
+            .all(|vector| vector.foreign.is_none() && vector.picks <= QUAD_PICKS)
             && let Some(stride) = take_quad(&mut loops)
         {
             shuffle.width = Width::Quad(stride);
         }
-        (shuffle, in_cache_order(axes, loops))
+        (Cell::Shuffle(shuffle), in_cache_order(axes, loops))
     }
 
     /// The same in wide vectors, unless one would take too many picks.
-    pub(super) fn wide(axes: &[Axis]) -> Option<(Self, Loops)> {
-        Self::new(axes, Width::Wide).map(|(shuffle, loops)| (shuffle, in_cache_order(axes, loops)))
+    pub(super) fn wide_cell(axes: &[Axis]) -> Option<(Cell, Loops)> {
+        let (shuffle, loops) = Self::new(axes, Width::Wide)?;
+        Some((Cell::Shuffle(shuffle), in_cache_order(axes, loops)))
     }
 
     fn new(axes: &[Axis], width: Width) -> Option<(Self, Loops)> {
         let lanes = if matches!(width, Width::Wide) { LINE } else { VECTOR };
         let mut loops: Loops = axes.iter().map(|&axis| Steps::each(axis)).collect();
-        let (mut cell, mut span) = (Loops::new(), 1);
+        let mut cell = Loops::new();
+        let mut span = 1;
         // The cell takes the fastest axes until it repeats after whole vectors, or a gap ends it.
         while let Some(&Steps { axis, .. }) = loops.last()
             && span < LONG_CELL * lanes
@@ -113,7 +117,8 @@ impl Shuffle {
         offset: usize,
         last_pick: usize,
     ) -> Option<()> {
-        let (first_pick, mut kept) = (self.picks.len(), [u8::MAX; LINE]);
+        let first_pick = self.picks.len();
+        let mut foreign = [u8::MAX; LINE];
         let mut bytes = SmallVec::<[_; LINE]>::from_slice(bytes);
         bytes.sort_unstable_by_key(|byte| byte.source);
         for byte in &bytes {
@@ -125,10 +130,10 @@ impl Shuffle {
             }
             let pick = self.picks.last_mut().expect("one was pushed if there was none");
             pick.lanes[byte.target - offset] = (byte.source - pick.offset) as u8;
-            kept[byte.target - offset] = 0;
+            foreign[byte.target - offset] = 0;
         }
-        let kept = (bytes.len() < lanes).then_some(kept);
-        self.vectors.push(Vector { offset, picks: self.picks.len() - first_pick, kept });
+        let foreign = (bytes.len() < lanes).then_some(foreign);
+        self.vectors.push(Vector { offset, picks: self.picks.len() - first_pick, foreign });
         Some(())
     }
 
@@ -202,16 +207,19 @@ impl Vector {
         if const { LANES > VECTOR && S::u8s::LEN < LANES } {
             unreachable!("only levels with wide vectors choose them");
         }
-        let (source, target, ahead) = (call.source, &mut call.target[self.offset..], call.ahead);
+        let (source, target) = (call.source, &mut call.target[self.offset..]);
+        let ahead = call.ahead;
         let zero = V::splat(simd, 0);
-        let (mut lanes, mut masks, mut offsets) = ([zero; PICKS], [zero; PICKS], [0; PICKS]);
+        let [mut lanes, mut masks] = [[zero; PICKS]; 2];
+        let mut offsets = [0; PICKS];
         for (at, pick) in picks.iter().enumerate() {
             let pattern = match LANES {
                 VECTOR => V::block_splat(u8x16::from_slice(simd, &pick.lanes[..VECTOR])),
                 _ => V::from_slice(simd, &pick.lanes),
             };
             masks[at] = pattern.simd_eq(NO_LANE).select(zero, !zero);
-            (lanes[at], offsets[at]) = (pattern & masks[at], pick.offset);
+            lanes[at] = pattern & masks[at];
+            offsets[at] = pick.offset;
         }
         let last = picks[picks.len() - 1].offset;
         let reach = Offsets {
@@ -225,11 +233,12 @@ impl Vector {
         else {
             return self.write_ends(picks, reach, (V::LEN / LANES, stride), call);
         };
-        let kept = self.kept.as_ref().filter(|_| V::LEN == LANES);
-        let kept = kept.map(|kept| V::from_slice(simd, &kept[..V::LEN]));
-        let (mut has_ends, mut turn) = (false, 0);
+        let foreign = self.foreign.as_ref().filter(|_| V::LEN == LANES);
+        let foreign = foreign.map(|foreign| V::from_slice(simd, &foreign[..V::LEN]));
+        let mut has_ends = false;
+        let mut turn = 0;
         for cell in call.cells {
-            // Two comparisons here spare the slices theirs.
+            // With this check the compiler drops the four of the slices.
             if cell.source > last_read || cell.target > last_write {
                 has_ends = true;
                 continue;
@@ -247,8 +256,8 @@ impl Vector {
                         _ => bytes.swizzle_dyn(lanes[at]),
                     };
             }
-            if let Some(kept) = kept {
-                result |= V::from_slice(simd, to) & kept;
+            if let Some(foreign) = foreign {
+                result |= V::from_slice(simd, to) & foreign;
             }
             for (at, vector) in result.as_slice().as_chunks::<LANES>().0.iter().enumerate() {
                 let to = &mut to[at * stride..][..LANES];

@@ -1,14 +1,11 @@
 //! Writes a large target past the cache, which spares reading each line before overwriting it.
 
-use std::arch::x86_64::{__m128i, __m512i, _mm_sfence, _mm_stream_si128, _mm512_stream_si512};
-
-use fearless_simd::prelude::*;
-use fearless_simd::u8x64;
+use fearless_simd::Simd;
+use tensorbits_simd::{Stream, streaming};
 
 use super::butterfly::Sink;
-use super::large::{copy_part, fetches, fetching, pieces, through_stage};
-use super::prefetch::prefetch;
-use super::{Axis, Block, CALL_BYTES, Cell, Kernel, LINE, Offsets, Tiling, VECTOR, is_wide, level};
+use super::large::{copy_tiles, fetch_during_calls, offsets_every, source_lines, through_stage};
+use super::{Axis, Block, CALL_BYTES, Cell, Kernel, LINE, Offsets, Tiling, VECTOR, prefetch};
 use crate::copy::block::{walk, walk_ahead};
 use crate::copy::stage::with_stages;
 
@@ -22,171 +19,156 @@ const SHORT_CALL: usize = 2 << 10;
 const AHEAD_BYTES: usize = 16 << 10;
 
 /// Streams a tile for each index of its repeats if it can, and tells whether it did.
-type TryPart = fn(&Block, &[Axis], &[u8], &mut [u8]) -> bool;
+type Method = fn(&Block, &[Axis], &[u8], &mut [u8]) -> bool;
 
-/// Moves tiles of one shape, a line's worth of the target at a time.
-struct Stream {
-    lines: Vec<Line>,
-    /// Unless the tile is made of runs of whole vectors, this puts it in the target's order first.
-    staging: Option<Kernel>,
-}
-
+/// One line of a tile's target.
 struct Line {
     sources: [usize; LINE / VECTOR],
-    /// In vectors.
     target: usize,
     /// What to fetch of a later tile meanwhile.
     fetch: usize,
 }
 
-/// Ends a series of streaming stores when dropped, so also on a panic.
-struct Fence;
-
-/// Copies `block` if its main part suits streaming, and tells whether it did.
+/// Copies `block` if its first and most common shape of tile suits streaming. Tells whether it did.
 pub(super) fn try_copy(block: &Block, source: &[u8], target: &mut [u8]) -> bool {
-    let mut try_with = |tiling: Tiling, try_part: TryPart| {
+    let mut try_with = |tiling: Tiling, method: Method| {
         let mut suits = None;
-        tiling.parts(block, &mut |tile, repeats| {
-            let is_done = suits != Some(false) && try_part(&tile, repeats, source, target);
+        tiling.for_each_shape(block, &mut |tile, repeats| {
+            let is_done = suits != Some(false) && method(&tile, repeats, source, target);
             if *suits.get_or_insert(is_done) && !is_done {
-                copy_part(&tile, repeats, source, target);
+                copy_tiles(&tile, repeats, source, target);
             }
         });
         suits == Some(true)
     };
     let tiles = |stretches| Tiling::sized(block, stretches, CALL_BYTES, true);
     let run = block.runs().0;
+    let mut tiling = tiles([8 * LINE, SHORTEST_STRETCH]);
     if run >= VECTOR {
-        return try_with(tiles([8 * LINE, SHORTEST_STRETCH]), try_vectors);
+        return try_with(tiling, try_by_vectors);
     }
-    let mut in_lines = tiles([8 * LINE, SHORTEST_STRETCH]);
-    // So many rows of the source may crowd each other out of the second cache. Fewer would leave
-    // single bytes too little of the target.
-    if run > 1 && in_lines.len() > 4 * CALL_BYTES {
-        in_lines = tiles([32 * LINE, SHORTEST_STRETCH / 2]);
+    // A large tile has so many rows that they evict each other from the second cache, so it gets
+    // fewer and longer ones. With single bytes, that would leave too little of each target line.
+    if run > 1 && tiling.len() > 4 * CALL_BYTES {
+        tiling = tiles([32 * LINE, SHORTEST_STRETCH / 2]);
     }
-    // Short runs take many rows to fill a stretch of the target, so less of each fits a stage.
-    try_with(in_lines, try_lines) || try_with(tiles([4 * LINE, SHORTEST_STRETCH]), try_vectors)
+    // Short runs take many rows to fill a stretch of the target, so a stage holds less of each row.
+    try_with(tiling, try_by_lines) || try_with(tiles([4 * LINE, SHORTEST_STRETCH]), try_by_vectors)
 }
 
-/// Streams straight from the registers, if a kernel has whole lines of the target there. That keeps
-/// memory busy while it computes, which a stage does not.
-fn try_lines(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
-    let start = target.as_ptr().addr();
+/// Streams straight from the registers, if a butterfly has whole, aligned lines of the target
+/// there. That keeps memory busy while it computes, which a stage does not.
+fn try_by_lines(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
+    let start = target.as_ptr().addr() + tile.target;
     let (stretch, stretches) = tile.target_stretches(0);
     let strides = stretches.iter().chain(repeats).map(|axis| axis.target);
-    if !is_wide(level()) || strides.chain([start + tile.target, stretch]).any(|at| at % LINE != 0) {
+    if strides.chain([start, stretch]).any(|bytes| bytes % LINE != 0) {
         return false;
     }
     let kernel = Kernel::with_calls_of(SHORT_CALL, tile, repeats);
-    let Kernel { level, cell: Cell::Butterfly(butterfly), cells, calls_per_tile, .. } = &kernel
-    else {
-        return false;
-    };
-    // Steps that do not overlap take every index once, so their pieces are the target's lines.
-    if butterfly.lines().map(|lines| lines * cells.len() * calls_per_tile)
-        != Some(tile.len() / LINE)
-    {
+    let Cell::Butterfly(butterfly) = &kernel.cell else { return false };
+    // With more stores than the tile has lines, some overlap, and so start inside a line.
+    let cells = kernel.cells.len() * kernel.calls_per_tile;
+    if butterfly.lines().map(|lines| lines * cells) != Some(tile.len() / LINE) {
         return false;
     }
-    let fence = Fence;
-    fetching(&kernel, tile, source, target, |call| butterfly.run(*level, call, &fence));
-    true
-}
-
-/// Streams vector by vector, which suits any level and a target that starts inside a line.
-fn try_vectors(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
-    let (source, target) = (&source[tile.source..], &mut target[tile.target..]);
-    let whole = target.len() / VECTOR * VECTOR;
-    let Ok(target) = bytemuck::try_cast_slice_mut(&mut target[..whole]) else { return false };
-    let Some(stream) = Stream::new(tile, repeats) else { return false };
-    with_stages([tile.len()], |[stage]| {
-        let fence = Fence;
-        let tiles = |visit: &mut dyn FnMut(_, _)| walk(repeats, 0, 0, visit);
-        walk_ahead(AHEAD_BYTES / tile.len(), tiles, |(from, to), (later, _)| {
-            let mut bytes = &source[from..];
-            if let Some(kernel) = &stream.staging {
-                kernel.run(bytes, stage);
-                bytes = stage;
-            }
-            stream.write(bytes, &mut target[to / VECTOR..], &source[later..], &fence);
+    streaming(target, |stream| {
+        fetch_during_calls(&kernel, tile, source, |number| {
+            let at = kernel.calls[number];
+            let sink = StreamFrom { stream, start: at.target };
+            let ahead = kernel.ahead_of(number);
+            butterfly.run_into(kernel.level, &source[at.source..], &kernel.cells, ahead, sink);
         });
     });
     true
 }
 
-impl Stream {
-    fn new(tile: &Block, repeats: &[Axis]) -> Option<Self> {
-        let [to_stage, from_stage] = through_stage(tile);
-        let (run, (stretch, stretches)) = (tile.runs().0, from_stage.runs());
-        let is_direct = run.is_multiple_of(VECTOR);
-        let is_aligned = stretches.iter().chain(repeats).all(|axis| axis.target % VECTOR == 0);
-        if stretch < SHORTEST_STRETCH || !stretch.is_multiple_of(LINE) || !is_aligned {
-            return None;
-        }
-        let staging = (!is_direct).then(|| Kernel::new(&to_stage, &[]));
-        // Transposing bytes in narrow vectors, or pairs of them into close rows, is slower than
-        // memory as it is.
-        let is_close = stretches.last().is_some_and(|axis| axis.target <= 2 * stretch);
-        let is_slow = run == 1 || run == 2 && is_close;
-        let is_scattered = tile.len() / stretch >= STRETCHES_TO_STAGE;
-        let pays = match staging.as_ref().map(|kernel| &kernel.cell) {
-            None | Some(Cell::Butterfly(_)) => true,
-            Some(Cell::Transpose(_)) => is_scattered && !is_slow,
-            Some(_) => is_scattered,
-        };
-        if !pays {
-            return None;
-        }
-        let vectors = pieces(if is_direct { tile } else { &from_stage }, VECTOR);
-        let fetches = fetches(tile);
-        let lines = vectors.as_chunks().0;
-        let lines = lines.iter().enumerate().map(|(at, vectors)| Line {
-            sources: vectors.map(|vector: Offsets| vector.source),
-            target: vectors[0].target / VECTOR,
-            fetch: fetches[at * fetches.len() / lines.len()],
-        });
-        Some(Self { lines: lines.collect(), staging })
-    }
-
-    /// Writes one tile, and fetches the one at the start of `later`.
-    fn write(&self, source: &[u8], target: &mut [__m128i], later: &[u8], _: &Fence) {
-        let last = source.len().strict_sub(VECTOR);
-        for line in &self.lines {
-            prefetch(later, line.fetch);
-            let places = &mut target[line.target..][..LINE / VECTOR];
-            for (place, &at) in places.iter_mut().zip(&line.sources) {
-                // One comparison here spares the slice its two.
-                assert!(at <= last);
-                let vector = bytemuck::pod_read_unaligned(&source[at..][..VECTOR]);
-                // SAFETY: `place` is a reference, so it is valid and aligned. Nothing accesses it
-                // again before this thread's fence: `try_vectors` borrows the target until then and
-                // uses it only here, and since a block's axes nest in the target, no two of its
-                // tiles or their lines overlap there.
-                unsafe { _mm_stream_si128(place, vector) };
-            }
-        }
-    }
+struct StreamFrom<'a, 'target> {
+    stream: &'a mut Stream<'target>,
+    start: usize,
 }
 
-impl Sink for &Fence {
+impl Sink for StreamFrom<'_, '_> {
     #[inline(always)]
-    fn put<S: Simd>(self, simd: S, bytes: &[u8], line: &mut [u8], _: usize) {
-        let simd = simd.level().as_avx512().expect("no other level has wide vectors");
-        let (vector, place) = (u8x64::from_slice(simd, bytes), line.as_mut_ptr().cast::<__m512i>());
-        assert!(line.len() == LINE && place.is_aligned());
-        // SAFETY: the token proves that the CPU has the instruction, and `place` is an aligned line
-        // that we borrow. Nothing accesses it again before this thread's fence: `try_lines` borrows
-        // the target until then, and its kernel writes no more bytes than its tiles hold.
-        unsafe { _mm512_stream_si512(place, vector.into()) };
+    fn put<S: Simd>(&mut self, simd: S, offset: usize, bytes: &[u8], _: Offsets) {
+        let line = bytes.try_into().expect("only whole lines are streamed");
+        self.stream.write_line(simd, self.start + offset, line);
     }
 }
 
-impl Drop for Fence {
-    fn drop(&mut self) {
-        // SAFETY: this needs only SSE, which every x86-64 CPU has.
-        unsafe { _mm_sfence() };
+/// Streams vector by vector, which suits any level and a target that starts inside a line. Unless
+/// the runs are whole vectors, each tile is first put in the target's order in a stage.
+fn try_by_vectors(tile: &Block, repeats: &[Axis], source: &[u8], target: &mut [u8]) -> bool {
+    let [to_stage, from_stage] = through_stage(tile);
+    let (stretch, stretches) = from_stage.runs();
+    let start = target.as_ptr().addr() + tile.target;
+    let strides = stretches.iter().chain(repeats).map(|axis| axis.target);
+    let is_aligned = strides.chain([start]).all(|bytes| bytes % VECTOR == 0);
+    if stretch < SHORTEST_STRETCH || stretch % LINE != 0 || !is_aligned {
+        return false;
     }
+    let staging = (!tile.runs().0.is_multiple_of(VECTOR)).then(|| Kernel::new(&to_stage, &[]));
+    if staging.as_ref().is_some_and(|kernel| !is_worth_staging(tile, &from_stage, kernel)) {
+        return false;
+    }
+    let lines = lines(tile, if staging.is_some() { &from_stage } else { tile });
+    with_stages([tile.len()], |[stage]| {
+        streaming(target, |stream| {
+            let tiles =
+                |visit: &mut dyn FnMut(_, _)| walk(repeats, tile.source, tile.target, visit);
+            walk_ahead(AHEAD_BYTES / tile.len(), tiles, |(from, to), (later, _)| {
+                let mut bytes = &source[from..];
+                if let Some(kernel) = &staging {
+                    kernel.run(bytes, stage);
+                    bytes = stage;
+                }
+                write_lines(&lines, bytes, stream, to, &source[later..]);
+            });
+        });
+    });
+    true
+}
+
+/// Writes one tile at `start`, and fetches the one at the start of `later`. Not inlined, since
+/// each streaming store would make the caller's closures load their captures again.
+#[inline(never)]
+fn write_lines(lines: &[Line], source: &[u8], stream: &mut Stream<'_>, start: usize, later: &[u8]) {
+    let last = source.len().strict_sub(VECTOR);
+    for line in lines {
+        prefetch(later, line.fetch);
+        let mut vectors = [[0; VECTOR]; LINE / VECTOR];
+        for (vector, &at) in vectors.iter_mut().zip(&line.sources) {
+            // With this check the compiler drops the two of the slice.
+            assert!(at <= last);
+            vector.copy_from_slice(&source[at..][..VECTOR]);
+        }
+        stream.write(start + line.target, vectors.as_flattened());
+    }
+}
+
+fn is_worth_staging(tile: &Block, from_stage: &Block, staging: &Kernel) -> bool {
+    let run = tile.runs().0;
+    let (stretch, stretches) = from_stage.runs();
+    // Transposing bytes in narrow vectors, or pairs of them into close rows, is slower than memory.
+    let is_close = stretches.last().is_some_and(|axis| axis.target <= 2 * stretch);
+    match staging.cell {
+        Cell::Butterfly(_) => !stretches.is_empty(),
+        Cell::Transpose(_) if run == 1 || run == 2 && is_close => false,
+        _ => tile.len() / stretch >= STRETCHES_TO_STAGE,
+    }
+}
+
+/// The lines that `copy` writes, each with a share of the fetches of `tile`.
+fn lines(tile: &Block, copy: &Block) -> Vec<Line> {
+    let vectors = offsets_every(VECTOR, copy);
+    let lines = vectors.as_chunks().0;
+    let fetches = source_lines(tile);
+    let line = |(at, vectors): (usize, &[Offsets; _])| Line {
+        sources: vectors.map(|vector| vector.source),
+        target: vectors[0].target,
+        fetch: fetches[at * fetches.len() / lines.len()],
+    };
+    lines.iter().enumerate().map(line).collect()
 }
 
 #[cfg(test)]

@@ -5,10 +5,9 @@ use fearless_simd::{
     Level, dispatch, u8x16, u8x64, u16x8, u16x16, u32x4, u32x8, u32x16, u64x2, u64x4, u64x8,
 };
 
-use super::prefetch::prefetch;
-use super::{Axis, Call, LINE, Loops, Offsets, Steps, VECTOR, offsets, starts};
+use super::{Axis, Call, Cell, LINE, Loops, Offsets, Steps, VECTOR, offsets, prefetch, starts};
 
-/// A side of bytes that is shorter than a vector, as of a 3 by 3 filter, needs this many.
+/// The fewest bytes in a side. One shorter than a vector, as of a 3 by 3 filter, is `folded`.
 const HALF: usize = VECTOR / 2;
 
 /// The cell is a matrix whose rows lie whole in the source and whose columns lie whole in the
@@ -25,7 +24,7 @@ pub(super) struct Transpose {
 impl Transpose {
     /// The cell for units of `unit` bytes along `axes`, and the loops that repeat it. `None` if the
     /// matrix would be narrower than a vector.
-    pub(super) fn new(unit: usize, axes: &[Axis]) -> Option<(Self, Loops)> {
+    pub(super) fn cell(unit: usize, axes: &[Axis]) -> Option<(Cell, Loops)> {
         let sides: &[usize] = match unit {
             1 => &[VECTOR, HALF],
             2 => &[16, 8],
@@ -38,7 +37,8 @@ impl Transpose {
         let mut loops: Loops = axes.iter().map(|&axis| Steps::each(axis)).collect();
         // Consecutive rows are neighbours in the target, and consecutive columns in the source.
         let strides: [fn(&Axis) -> usize; 2] = [|axis| axis.target, |axis| axis.source];
-        let (mut groups, mut lens) = ([Loops::new(), Loops::new()], [1, 1]);
+        let mut groups = [Loops::new(), Loops::new()];
+        let mut lens = [1, 1];
         loop {
             // An axis that would continue both goes to the shorter.
             let order = if lens[0] <= lens[1] { [0, 1] } else { [1, 0] };
@@ -55,7 +55,7 @@ impl Transpose {
             if side * unit == HALF { folded(offsets(&group)) } else { offsets(&group) }
         };
         let [rows, columns] = groups.map(table);
-        Some((Self { unit, side, lens, rows, columns }, loops))
+        Some((Cell::Transpose(Self { unit, side, lens, rows, columns }), loops))
     }
 
     /// About how many cycles a cell takes.
@@ -65,7 +65,7 @@ impl Transpose {
         rows * columns * side * 5
     }
 
-    pub(super) fn run(&self, level: Level, call: &mut Call<'_>) {
+    pub(super) fn run(&self, level: Level, call: Call<'_>) {
         // Each shape is dispatched apart, which keeps the functions small and quick to compile.
         macro_rules! squares {
             ($vector:ident, $side:literal, $transposed:ident) => {
@@ -110,12 +110,12 @@ impl Transpose {
     >(
         &self,
         simd: S,
-        call: &mut Call<'_>,
+        call: Call<'_>,
         transposed: impl Fn([V; SIDE]) -> [V; SIDE],
     ) {
-        let (source, target, cells, ahead) =
-            (call.source, &mut *call.target, call.cells, call.ahead);
-        let (width, unit) = (V::Bytes::LEN, V::Bytes::LEN / SIDE);
+        let Call { source, target, cells, ahead } = call;
+        let width = V::Bytes::LEN;
+        let unit = width / SIDE;
         let [write, read] =
             if FOLDED { self.lens.map(|len| len.min(SIDE) * unit) } else { [width; 2] };
         let (last_read, last_write) =
@@ -130,7 +130,7 @@ impl Transpose {
                     for (square, rows) in squares.iter_mut().zip(rows.as_chunks::<SIDE>().0) {
                         let mut vectors = *square;
                         for (vector, row) in vectors.iter_mut().zip(rows) {
-                            // One comparison here spares the slices their two.
+                            // With this check the compiler drops the two of the slice.
                             assert!(from + row.source <= last_read);
                             *vector =
                                 V::from_bytes(load(simd, &source[from + row.source..][..read]));
@@ -187,7 +187,8 @@ fn store<S: Simd, V: SimdBase<S, Element = u8>>(vector: V, bytes: &mut [u8]) {
     if bytes.len() == V::LEN {
         return vector.store_slice(bytes);
     }
-    let ((first, last), end) = (vector.as_slice().split_at(HALF), bytes.len());
+    let (first, last) = vector.as_slice().split_at(HALF);
+    let end = bytes.len();
     bytes[..HALF].copy_from_slice(first);
     bytes[end - HALF..].copy_from_slice(last);
 }

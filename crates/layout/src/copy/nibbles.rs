@@ -1,29 +1,29 @@
 //! Transposes 4-bit elements without unpacking them.
 //!
-//! Two bytes of the source hold the same square of four elements as two of the target, by rows in
-//! one and by columns in the other. So they are moved as bytes, and while a tile is still in the
-//! cache, each pair trades the high half of its first byte for the low half of its second.
+//! Take a square of four elements. The source holds it by rows, as the bytes `ab` and `cd`, and the
+//! target by columns, as `ac` and `bd`. So a kernel moves both bytes whole, and while the tile is
+//! still in the cache, `b` and `c` trade places.
 
 use std::ops::{BitAnd, BitXor, Shl, Shr};
 
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u64x2, u64x4, u64x8};
-use tensorbits_minifloat::kernel::level;
+use tensorbits_simd::level;
 
 use super::block::{Axis, Block, walk};
 use super::kernel::Kernel;
 use super::tile::Tiling;
 
 /// With fewer bytes side by side, trading their halves takes longer than unpacking them.
-const SHORTEST_RUN: usize = 8;
+const SHORTEST_STRETCH: usize = 8;
 const LOW_HALVES: u64 = 0x0F0F_0F0F_0F0F_0F0F;
 
 /// Copies tiles of one shape.
-pub(super) struct Crossed {
+pub(super) struct NibbleTiles {
     kernel: Kernel,
-    /// Where each run of first bytes starts in a tile of the target.
+    /// Where each stretch of first bytes starts in a tile of the target.
     firsts: Vec<usize>,
-    run: usize,
+    stretch: usize,
     /// From a first byte to its second.
     distance: usize,
 }
@@ -40,30 +40,27 @@ pub(super) fn suits(block: &Block, bits: usize) -> bool {
         && block.axes.iter().all(keeps_bytes)
         && block.axes.iter().any(|axis| axis.source == 1)
         && block.axes.iter().any(|axis| axis.target == 1)
-        && squares(block).0.target_stretches(0).0 >= SHORTEST_RUN
+        && squares(block).0.target_stretches(0).0 >= SHORTEST_STRETCH
 }
 
-impl Crossed {
+impl NibbleTiles {
     /// Visits the tiles that together copy a block that [`suits`].
     pub(super) fn choose(block: &Block, visit: &mut dyn FnMut(Self)) {
         let (squares, pair) = squares(block);
-        Tiling::new(&squares, 8).parts(&squares, &mut |tile, repeats| {
-            let ((run, outer), mut firsts) = (tile.target_stretches(0), Vec::new());
+        Tiling::new(&squares, 8).for_each_shape(&squares, &mut |tile, repeats| {
+            let (stretch, outer) = tile.target_stretches(0);
+            let mut firsts = Vec::new();
             walk(outer, 0, 0, &mut |_, first| firsts.push(first));
             let bytes =
                 Block::new(tile.source, tile.target, tile.axes.iter().copied().chain([pair]));
-            visit(Self {
-                kernel: Kernel::new(&bytes, repeats),
-                firsts,
-                run,
-                distance: pair.target,
-            });
+            let kernel = Kernel::new(&bytes, repeats);
+            visit(Self { kernel, firsts, stretch, distance: pair.target });
         });
     }
 
     pub(super) fn run(&self, source: &[u8], target: &mut [u8]) {
         self.kernel.run_tiles(source, target, |tile| {
-            dispatch!(level(), simd => match self.run {
+            dispatch!(level(), simd => match self.stretch {
                 ..16 => self.trade(tile, |bytes| {
                     traded(bytes.map(u64::from_le_bytes), LOW_HALVES).map(u64::to_le_bytes)
                 }),
@@ -93,21 +90,21 @@ impl Crossed {
         );
     }
 
-    /// Runs must have at least `N` bytes.
+    /// Stretches must have at least `N` bytes.
     #[inline(always)]
     fn trade<const N: usize>(
         &self,
         tile: &mut [u8],
         traded: impl Fn([[u8; N]; 2]) -> [[u8; N]; 2],
     ) {
-        let (run, distance) = (self.run, self.distance);
+        let Self { stretch, distance, .. } = *self;
         for &start in &self.firsts {
             let (firsts, seconds) = tile[start..].split_at_mut(distance);
-            let (firsts, seconds) = (&mut firsts[..run], &mut seconds[..run]);
+            let (firsts, seconds) = (&mut firsts[..stretch], &mut seconds[..stretch]);
             // The last bytes may overlap those before, so they are read before any is written.
             let last = traded([*end(firsts), *end(seconds)]);
             let pairs =
-                firsts[..run - 1].as_chunks_mut().0.iter_mut().zip(seconds.as_chunks_mut().0);
+                firsts[..stretch - 1].as_chunks_mut().0.iter_mut().zip(seconds.as_chunks_mut().0);
             for (first, second) in pairs {
                 [*first, *second] = traded([*first, *second]);
             }
@@ -117,8 +114,8 @@ impl Crossed {
 }
 
 #[inline(always)]
-fn end<const N: usize>(run: &mut [u8]) -> &mut [u8; N] {
-    run.last_chunk_mut().expect("the width is chosen by the run")
+fn end<const N: usize>(stretch: &mut [u8]) -> &mut [u8; N] {
+    stretch.last_chunk_mut().expect("the width is chosen by the stretch")
 }
 
 #[inline(always)]
