@@ -153,6 +153,30 @@ pub enum Error {
         /// The quantiser's error.
         source: QuantError,
     },
+    /// The forward pass does not know the model's architecture, or one of its settings.
+    #[error("cannot run {path}: {source}")]
+    UnknownModel {
+        /// The model.
+        path: PathBuf,
+        /// The setting that stands in the way.
+        source: tensorbits_transformer::ConfigError,
+    },
+    /// A text was given, and the model has no tokenizer to read it with.
+    #[error("{0} has no tokenizer.json to read the text with")]
+    NoTokenizer(PathBuf),
+    /// No text was given, and sampling some would take more memory than there is.
+    #[error(
+        "{path} is too large to sample text from: that takes {:.1} GB of memory, and {:.1} GB \
+         can be spared", *.needed as f64 / 1e9, *.spare as f64 / 1e9
+    )]
+    TooLargeToSample {
+        /// The model.
+        path: PathBuf,
+        /// The bytes that sampling takes.
+        needed: u64,
+        /// The bytes that can be spared.
+        spare: u64,
+    },
     /// The [`Monitor`](crate::Monitor) asked to stop. Nothing was written.
     #[error("interrupted; nothing was written")]
     Cancelled,
@@ -173,6 +197,8 @@ impl Error {
     pub fn hint(&self) -> Option<Hint> {
         Some(match self {
             Self::Damaged(finding) => *finding.hint.clone()?,
+            Self::NoTokenizer(_) => Hint::new("name one with {}", "tokenizer", Some("FILE")),
+            Self::TooLargeToSample { .. } => Hint::new("give text with {}", "text", Some("FILE")),
             Self::DestinationExists(_) => Hint::new("use {} to replace it", "force", None),
             Self::Overflow { dtype: FloatType::F16 | FloatType::Bf16, .. } => {
                 Hint::new("choose a wider type with {}", "dtype", Some("float32"))

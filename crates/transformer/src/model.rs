@@ -93,7 +93,7 @@ impl<'a, E: Send> Model<'a, E> {
             stream.run(&self.layer(index)?);
             progress((index + 1) as f64 / count as f64)?;
         }
-        stream.buffers = Buffers::default();
+        stream.release_buffers();
         Ok(stream)
     }
 
@@ -156,6 +156,11 @@ impl Stream {
     /// that memory for the next pass.
     pub fn enter(&mut self, layer: &Layer<'_>) -> Pass<'_> {
         Pass::new(layer, &mut self.residual, whole_sequences(&self.lengths), &mut self.buffers)
+    }
+
+    /// Frees the memory that is kept for the next pass.
+    pub fn release_buffers(&mut self) {
+        self.buffers = Buffers::default();
     }
 
     /// Goes through a whole layer, a few thousand tokens at a time.

@@ -75,6 +75,14 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// The inputs of the MLP for all the tokens, whichever experts they go to. Panics unless the
+    /// next stage is one of an MLP.
+    pub fn mlp_inputs(&self) -> MatrixView<'_> {
+        let in_mlp = matches!(self.stage, Some(Stage::MlpInput(_) | Stage::MlpOutput(_)));
+        assert!(in_mlp, "the next stage is {:?}", self.stage);
+        self.buffers.normed.view()
+    }
+
     /// The tokens of the next stage, if it is an expert's. There may be none.
     pub fn routed(&self) -> Option<&[Routed]> {
         match self.stage? {

@@ -2,6 +2,7 @@
 
 mod check;
 mod conventions;
+mod evaluate;
 mod folders;
 mod fuzz;
 mod quantize;

@@ -4,25 +4,15 @@ use std::collections::HashMap;
 
 use tensorbits::checkpoint::{CompareReport, LayerLoss, SchemeReport, fold_numbers};
 
-use crate::output::printable;
+use super::svg::{
+    BOTTOM, COLOURS, LEFT, Label, RIGHT, TOP, axis_title, document, ending, escape, grid_line,
+    side_labels, tick,
+};
 
-const WIDTH: f64 = 900.0;
-const HEIGHT: f64 = 520.0;
-// The edges of the plotting area.
-const LEFT: f64 = 64.0;
-const RIGHT: f64 = 650.0;
-const TOP: f64 = 48.0;
-const BOTTOM: f64 = 464.0;
-const LABEL_HEIGHT: f64 = 16.0;
 /// Where a layer that loses nothing is drawn.
 const CEILING_DB: f64 = 100.0;
 /// More layers than this get no dot each.
 const MOST_DOTS: usize = 130;
-/// Muted colours that are dark enough for text on white.
-const COLOURS: [&str; 10] = [
-    "#332288", "#cc6677", "#117733", "#aa4499", "#44aa99", "#882255", "#999933", "#5599cc",
-    "#bb7722", "#222222",
-];
 /// More layers than this are drawn as the worst of each run of them.
 const MOST_POINTS: usize = 1200;
 
@@ -82,22 +72,10 @@ pub(crate) fn draw(report: &CompareReport) -> String {
         layers.iter().enumerate().map(|(at, &name)| (name, x(at))).collect();
     let axis = Axis::around(schemes.iter().flat_map(|s| &s.layers).map(|layer| layer.sqnr_db));
 
-    let mut svg = vec![
-        format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif" font-size="13">"#
-        ),
-        format!(r##"<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>"##),
-        text(
-            [LEFT, 28.0],
-            r#"font-size="16" font-weight="bold""#,
-            "SQNR by layer, in dB (higher is better)",
-        ),
-    ];
-    for tick in 0..=((axis.high - axis.low) / axis.step).round() as usize {
-        let decibels = axis.low + tick as f64 * axis.step;
-        let y = axis.y(decibels);
-        svg.push(format!(r##"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="#ddd"/>"##));
-        svg.push(text([LEFT - 8.0, y + 4.0], r#"text-anchor="end""#, &decibels.to_string()));
+    let mut svg = Vec::new();
+    for step in 0..=((axis.high - axis.low) / axis.step).round() as usize {
+        let decibels = axis.low + step as f64 * axis.step;
+        svg.extend(grid_line(axis.y(decibels), &decibels.to_string()));
     }
     svg.extend(layer_axis(&layers, x));
 
@@ -115,7 +93,7 @@ pub(crate) fn draw(report: &CompareReport) -> String {
         }));
     }
     svg.extend(labels(&schemes, axis));
-    svg.join("\n") + "\n</svg>\n"
+    document("SQNR by layer, in dB (higher is better)", &svg)
 }
 
 /// Layers of one stack go by their numbers. Others go by as much of their names as fits.
@@ -128,54 +106,22 @@ fn layer_axis(layers: &[&str], x: impl Fn(usize) -> f64) -> Vec<String> {
             Some((_, number)) if numbered => number.to_owned(),
             _ => ending(name, 18),
         };
-        let mark = format!(r##"<path d="M{:.1} {BOTTOM}v5" stroke="#888"/>"##, x(index));
-        [mark, text([x(index), BOTTOM + 20.0], r#"text-anchor="middle""#, &label)]
+        tick(x(index), &label)
     });
     let title = if numbered { ending(&stack, 70) } else { "layer".into() };
-    let title = text([(LEFT + RIGHT) / 2.0, BOTTOM + 44.0], r#"text-anchor="middle""#, &title);
-    ticks.chain([title]).collect()
+    ticks.chain([axis_title(&title)]).collect()
 }
 
-/// Each scheme's name and totals, level with the end of its line or as near as the others allow.
+/// Each scheme's name and totals, beside the end of its line.
 fn labels(schemes: &[Line<'_>], axis: Axis) -> Vec<String> {
-    let ends = schemes.iter().zip(COLOURS.iter().cycle());
-    let mut ends: Vec<_> = ends
-        .filter_map(|(s, colour)| Some((axis.y(s.layers.last()?.sqnr_db), s.result, colour)))
-        .collect();
-    ends.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (count, mut previous) = (ends.len(), f64::MIN);
-    let labels = ends.into_iter().enumerate().flat_map(|(rank, (end, result, colour))| {
-        let lowest = BOTTOM - (count - 1 - rank) as f64 * LABEL_HEIGHT;
-        let y = end.max(previous + LABEL_HEIGHT).min(lowest);
-        previous = y;
-        let sqnr_db = result.loss.map_or(f64::INFINITY, |loss| loss.sqnr_db);
-        let totals = format!("{:.2} bits, {sqnr_db:.1} dB", result.bits_per_weight);
-        [
-            format!(r#"<path d="M{RIGHT} {end:.1}L{} {y:.1}" stroke="{colour}"/>"#, RIGHT + 14.0),
-            text(
-                [RIGHT + 18.0, y + 4.0],
-                &format!(r#"fill="{colour}" font-weight="bold""#),
-                &result.scheme.to_string(),
-            ),
-            text([WIDTH - 10.0, y + 4.0], r##"text-anchor="end" fill="#444""##, &totals),
-        ]
+    let labels = schemes.iter().zip(COLOURS.iter().cycle()).filter_map(|(line, colour)| {
+        let sqnr_db = line.result.loss.map_or(f64::INFINITY, |loss| loss.sqnr_db);
+        Some(Label {
+            at: [RIGHT, axis.y(line.layers.last()?.sqnr_db)],
+            colour,
+            name: line.result.scheme.to_string(),
+            figures: format!("{:.2} bits, {sqnr_db:.1} dB", line.result.bits_per_weight),
+        })
     });
-    labels.collect()
-}
-
-fn ending(name: &str, most: usize) -> String {
-    match name.char_indices().nth_back(most) {
-        Some((cut, character)) => format!("…{}", &name[cut + character.len_utf8()..]),
-        None => name.into(),
-    }
-}
-
-fn text([x, y]: [f64; 2], attributes: &str, content: &str) -> String {
-    format!(r#"<text x="{x:.1}" y="{y:.1}" {attributes}>{}</text>"#, escape(content))
-}
-
-/// XML has no way to write most control characters, nor U+FFFE and U+FFFF.
-fn escape(content: &str) -> String {
-    let content = printable(content).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    content.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    side_labels(labels.collect())
 }

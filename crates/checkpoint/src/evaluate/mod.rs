@@ -1,0 +1,9 @@
+//! Running a model: on what text, and how far its predictions are from another's.
+
+mod chat;
+pub(crate) mod decoder;
+pub(crate) mod job;
+mod memory;
+pub(crate) mod text;
+mod text_file;
+mod tokenizer;
