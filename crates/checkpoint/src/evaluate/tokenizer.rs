@@ -67,6 +67,6 @@ impl Tokenizer {
             let problem = format!("cannot encode the text: {error}");
             Error::InvalidFile { path: self.path.clone(), problem }
         })?;
-        Ok(encodings.iter().flat_map(|one| one.ids()).map(|&token| token.into()).collect())
+        Ok(encodings.iter().flat_map(|one| one.ids()).copied().collect())
     }
 }
