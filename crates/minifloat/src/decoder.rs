@@ -1,5 +1,7 @@
 //! Bulk conversion from codes.
 
+use tensorbits_simd::with_ieee_floats;
+
 use crate::error::require_codes;
 use crate::kernel::{DecodeKernel, Scales};
 use crate::packing::require_packed;
@@ -62,7 +64,8 @@ impl Decoder {
         codes: &[u8],
         out: impl Into<FloatsMut<'a>>,
     ) -> Result<(), MinifloatError> {
-        self.decode_view(codes, out.into())
+        let out = out.into();
+        with_ieee_floats(|| self.decode_view(codes, out))
     }
 
     fn decode_view(&self, codes: &[u8], out: FloatsMut<'_>) -> Result<(), MinifloatError> {

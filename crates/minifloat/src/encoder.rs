@@ -1,6 +1,7 @@
 //! Conversion to codes, with every option.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use tensorbits_simd::with_ieee_floats;
 
 use crate::error::require_length;
 use crate::format::{Family, power_of_two};
@@ -193,7 +194,7 @@ impl Encoder {
         if self.scale == u8::MAX {
             return Err(MinifloatError::NanScale);
         }
-        if self.run(values, noise, out) && !self.format.has_nan() {
+        if with_ieee_floats(|| self.run(values, noise, out)) && !self.format.has_nan() {
             let index = (0..values.len()).take_while(|&at| !values.value(at).is_nan()).count();
             return Err(MinifloatError::NoNan { format: self.format, index });
         }

@@ -6,6 +6,7 @@ use core::ops::Range;
 use core::str::FromStr;
 
 use half::{bf16, f16};
+use tensorbits_simd::with_ieee_floats;
 
 use crate::error::require_length;
 use crate::{MinifloatError, kernel, same_name};
@@ -263,7 +264,7 @@ pub fn convert<'a, 'b>(
 ) -> Result<(), MinifloatError> {
     let (values, out) = (values.into(), out.into());
     require_length("output values", values.len(), out.len())?;
-    kernel::convert(values, out);
+    with_ieee_floats(|| kernel::convert(values, out));
     Ok(())
 }
 
@@ -271,7 +272,7 @@ pub fn convert<'a, 'b>(
 pub fn largest_magnitude<'a>(values: impl Into<Floats<'a>>) -> f64 {
     let values = values.into();
     let bytes = kernel::largest_magnitude_bits(values).to_le_bytes();
-    Floats { bytes: &bytes, ..values }.value(0)
+    with_ieee_floats(|| Floats { bytes: &bytes, ..values }.value(0))
 }
 
 /// The index of the first NaN or infinity.

@@ -17,6 +17,7 @@ mod random;
 pub mod rocroller;
 mod rounding;
 mod scalar;
+pub mod scaled;
 
 pub use decoder::Decoder;
 pub use encoder::Encoder;

@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use tensorbits_minifloat::kernel::pieces;
 use tensorbits_minifloat::{
     self as minifloat, Decoder, Encoder, Floats, FloatsMut, MinifloatError,
 };
+use tensorbits_simd::{pieces, with_ieee_floats};
 
 /// The values in one job. It is fixed, so that sums do not depend on the number of threads.
 pub(crate) const JOB: usize = 128 << 10;
@@ -32,12 +32,13 @@ pub(crate) fn fold<Job: Send, T: Default + Send, E: Send>(
     work: impl Fn(Job) -> Result<T, E> + Sync,
     combine: impl Fn(T, T) -> T,
 ) -> Result<T, E> {
+    let work = |job| with_ieee_floats(|| work(job));
     let step = |total, result: Result<T, E>| Ok(combine(total, result?));
     #[cfg(feature = "rayon")]
     if shared {
         use rayon::prelude::*;
         let jobs: Vec<_> = jobs.collect();
-        let results: Vec<_> = jobs.into_par_iter().map(&work).collect();
+        let results: Vec<_> = jobs.into_par_iter().map(work).collect();
         return results.into_iter().try_fold(T::default(), step);
     }
     let _ = shared;

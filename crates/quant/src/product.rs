@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::level;
+use tensorbits_simd::level;
 
 use crate::error::zeros;
 use crate::{QuantError, Quantized, parallel};

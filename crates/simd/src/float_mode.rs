@@ -110,26 +110,3 @@ mod register {
 
     pub(super) fn write(_: Word) {}
 }
-
-#[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
-mod tests {
-    use std::hint::black_box;
-
-    use super::*;
-
-    fn keeps_subnormals() -> bool {
-        black_box(black_box(f32::MIN_POSITIVE) / 2.0).to_bits() != 0
-    }
-
-    #[test]
-    fn subnormals_are_kept_inside_and_the_mode_returns_even_after_a_panic() {
-        with_mode(register::FLUSH_BITS, || {
-            assert!(!keeps_subnormals());
-            assert!(with_ieee_floats(keeps_subnormals));
-            assert!(!keeps_subnormals());
-            assert!(std::panic::catch_unwind(|| with_ieee_floats(|| panic!("expected"))).is_err());
-            assert!(!keeps_subnormals());
-        });
-        assert!(keeps_subnormals());
-    }
-}

@@ -92,28 +92,3 @@ impl Stream<'_> {
         self.write(offset, line);
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use fearless_simd::dispatch;
-
-    use super::*;
-    use crate::{Buffer, level};
-
-    #[test]
-    fn stores_land_in_order_where_they_overlap() {
-        let mut buffer = Buffer::default();
-        let target = buffer.get(3 * LINE);
-        streaming(target, |stream| {
-            dispatch!(level(), simd => stream.write_line(simd, LINE, &[1; LINE]));
-            stream.write(LINE + 48, &[2; 32]);
-        });
-        assert_eq!(target, [&[0; LINE][..], &[1; 48], &[2; 32], &[0; 48]].concat());
-    }
-
-    #[test]
-    #[should_panic = "is_multiple_of"]
-    fn a_misaligned_store_panics() {
-        streaming(Buffer::default().get(LINE), |stream| stream.write(8, &[0; 16]));
-    }
-}

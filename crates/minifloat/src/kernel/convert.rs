@@ -15,7 +15,7 @@ use crate::{FloatType, Floats, FloatsMut};
 const QUIET: u32 = 0x0040_0000;
 
 /// Rounds to nearest, once. The lengths must be equal.
-pub fn convert(values: Floats<'_>, mut out: FloatsMut<'_>) {
+pub(crate) fn convert(values: Floats<'_>, mut out: FloatsMut<'_>) {
     match (values.float_type(), out.float_type()) {
         (source, target) if source == target => out.into_bytes().copy_from_slice(values.bytes()),
         (FloatType::F32, _) => from_f32(values.bytes(), out),
@@ -34,8 +34,10 @@ pub fn convert(values: Floats<'_>, mut out: FloatsMut<'_>) {
     }
 }
 
-/// Writes f32s that round to any narrow format as `values` themselves would.
+/// Writes f32s that round to any narrow format as `values` themselves would: an f64 is rounded to
+/// odd, and stays finite and not zero. Panics if the lengths differ.
 pub fn stage(values: Floats<'_>, out: &mut [f32]) {
+    assert_eq!(values.len(), out.len());
     to_f32(values, 0, cast_slice_mut(out));
 }
 

@@ -66,7 +66,8 @@ impl DecodeKernel<'_> {
         valid
     }
 
-    /// Each row is a function of its own, in which what the row names is constant.
+    /// Each row is a function of its own, in which what the row names is constant. A row stays
+    /// only while it is at least 1.3 times as fast as the one that would take its place.
     #[allow(clippy::needless_update, reason = "some rows name every field")]
     fn select_loop(
         &self,
@@ -98,8 +99,6 @@ impl DecodeKernel<'_> {
             {reading: Fields, bits: 8, stored_bits: 8, streamed: true}, any_target, any_scales;
             {reading: Table, bits: 6, negative_zero: true, streamed: true}, any_target, any_scales;
             {reading: Table, bits: 4, negative_zero: true, streamed: true}, any_target, any_scales;
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: false, streamed: false}, F32, None;
             {reading: Table, bits: 4, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
             {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, None;
             {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, F32, None;
@@ -108,10 +107,6 @@ impl DecodeKernel<'_> {
             {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, F32, Some(Per32(by));
             {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, Some(Per32(by));
             {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, Some(Per16(by));
-            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true, streamed: false}, Bf16, Some(Per32(by));
-            {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, Bf16, Some(Per32(by));
-            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, Bf16, Some(Per32(by));
-            {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, Bf16, Some(Per16(by));
             {reading: Fields, bits: 8, stored_bits: 8, streamed: false}, any_target, any_scales;
             {reading: Table, bits: 6, negative_zero: true, streamed: false}, any_target, any_scales;
             {reading: Table, bits: 4, negative_zero: true, streamed: false}, any_target, any_scales;

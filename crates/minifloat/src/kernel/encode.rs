@@ -62,7 +62,7 @@ enum Method {
 /// What one run of the kernel reads.
 #[derive(Clone, Copy, Debug)]
 pub struct EncodeInput<'a> {
-    /// The bytes of f32s, or of the type that the kernel is reading.
+    /// The bytes of f32s, at any alignment.
     pub values: &'a [u8],
     /// What is done to them first.
     pub scaling: Scaling<'a>,
@@ -168,7 +168,7 @@ impl EncodeKernel {
             .then_some(Self { source, ..self })
     }
 
-    /// Encodes the input and tells whether any value was NaN.
+    /// Encodes the input at the start of `out`, and tells whether any value was NaN.
     pub fn run(&self, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let mut any_nan = false;
         let (size, out) = (self.source.size(), (out, self.stored_bits));
@@ -195,7 +195,8 @@ impl EncodeKernel {
         any_nan
     }
 
-    /// Each row is a function of its own, in which the fields that the row names are constants.
+    /// Each row is a function of its own, in which the fields that the row names are constants. A
+    /// row stays only while it is at least 1.3 times as fast as the one that would take its place.
     fn select_loop(&self, input: &EncodeInput<'_>, out: &mut [u8]) -> bool {
         use {Family::*, FloatType::*, Method::*, Scales::*, Scaling::*};
         macro_rules! loops {
@@ -212,52 +213,26 @@ impl EncodeKernel {
             };
         }
         loops! {
-            {source: Bf16, family: Binary, method: Processor, stored_bits: 8}, None;
             {source: Bf16, family: Binary, method: Processor}, None;
-            {source: F16, family: Binary, method: Processor, stored_bits: 8}, None;
             {source: F16, family: Binary, method: Processor}, None;
-            {family: Binary, method: Processor, stored_bits: 8}, None;
-            {family: Binary, method: Processor, stored_bits: 6, sign_bit: 32, negative_zero: true}, None;
-            {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, None;
             {family: Binary, method: Processor, stored_bits: 8, sign_bit: 128, negative_zero: true}, Multiply(Per32(by)), finite: true;
             {family: Binary, method: Processor, stored_bits: 6, sign_bit: 32, negative_zero: true}, Multiply(Per32(by)), finite: true;
             {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, Multiply(Per32(by)), finite: true;
             {family: Binary, method: Processor, stored_bits: 4, sign_bit: 8, negative_zero: true}, Divide(Per16(by)), finite: true;
-            {family: Binary, method: Processor, stored_bits: 8, sign_bit: 128, negative_zero: true}, Divide(Uniform(by)), finite: true;
-            {family: Binary, method: Processor, stored_bits: 8, sign_bit: 128, negative_zero: true}, Divide(Per32(by)), finite: true;
             {family: Binary, method: Processor};
-            {family: Integer, method: Processor, stored_bits: 8}, Multiply(Per32(by)), finite: true;
             {family: Integer, method: Processor};
-            {family: Binary, method: Random, stored_bits: 8}, None;
             {family: Binary, method: Random};
             {family: Binary, method: Half};
             {family: Binary, method: Addend};
-            {family: Tapered, method: Half, stored_bits: 8}, None;
+            {family: Tapered, method: Half};
             {family: PowerOfTwo, method: Half, stored_bits: 8}, None;
             {};
         }
     }
 
-    /// The same kernel with all that its loop branches on as constants, if it rounds to nearest
-    /// even in a format of `BITS` bits with a −0.
+    /// The loop, for whole batches.
     #[inline(always)]
-    pub fn usual<const BITS: u32>(self) -> Option<Self> {
-        let (family, method, sign_bit) = (Family::Binary, Method::Processor, 1 << (BITS - 1));
-        let usual = Self {
-            source: FloatType::F32,
-            family,
-            method,
-            stored_bits: BITS,
-            sign_bit,
-            negative_zero: true,
-            ..self
-        };
-        (usual == self).then_some(usual)
-    }
-
-    /// The loop of [`run`](Self::run), for whole batches, to be inlined into another.
-    #[inline(always)]
-    pub fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
+    fn encode<S: Simd>(self, simd: S, input: EncodeInput<'_>, out: &mut [u8]) -> bool {
         let width = S::u8s::LEN;
         let (ceiling, mut any_nan) = (self.ceilings[0].max(self.ceilings[1]), false);
         for (index, values) in input.values.chunks_exact(self.source.size() * width).enumerate() {

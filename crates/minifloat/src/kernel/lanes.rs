@@ -1,6 +1,4 @@
-//! Moving data into, out of and between vectors.
-//!
-//! A *group* is four vectors of 32-bit lanes, which narrow to one vector of bytes.
+//! Moving data between vectors: narrowing groups to bytes, widening bytes, and looking them up.
 
 use fearless_simd::prelude::*;
 pub(crate) use tensorbits_simd::four;
@@ -30,7 +28,7 @@ impl Upcoming {
 
     /// Asks for the counterpart of the group that starts at value `start`.
     #[inline(always)]
-    pub fn prefetch<S: Simd>(self, start: usize) {
+    pub(super) fn prefetch<S: Simd>(self, start: usize) {
         let group = self.start.wrapping_add(start * self.bytes_per_value);
         for line in 0..S::u8s::LEN / 16 {
             prefetch(group.wrapping_add(line * 16 * self.bytes_per_value));

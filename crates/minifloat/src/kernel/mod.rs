@@ -1,4 +1,4 @@
-//! The vector kernels, shared with the other tensorbits crates. Not a stable interface.
+//! The vector kernels.
 //!
 //! Each kernel is written once over [`fearless_simd::Simd`] and takes a format's constants at run
 //! time. The encoder works on f32; most other sources pass through a tile in the L1 cache.
@@ -19,13 +19,15 @@ mod x86;
 
 use core::ops::Range;
 
+pub(crate) use convert::convert;
+pub use convert::stage;
 pub(crate) use convert::to_f32;
-pub use convert::{convert, stage};
 pub use decode::DecodeKernel;
 pub use encode::{EncodeInput, EncodeKernel, Scaling};
+pub use lanes::Upcoming;
 pub(crate) use magnitude::largest_magnitude_bits;
 pub(crate) use pack::repack;
-pub use position::Grid;
+use position::Grid;
 pub use random::fill_random;
 pub use scales::Scales;
 #[cfg(feature = "std")]

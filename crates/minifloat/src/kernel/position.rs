@@ -20,7 +20,7 @@ const fn power_bits(exponent: i32) -> u32 {
 /// that its last bit is worth one step, is the anchor plus a whole number of steps. The multiple is
 /// exact, so it does not matter whether the multiply-add is fused.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Grid {
+pub(crate) struct Grid {
     least_normal: u32,
     mantissa_bits: u32,
     /// The anchor of the binade of 1.
@@ -30,16 +30,9 @@ pub struct Grid {
 impl Grid {
     pub(crate) const F16: Self = Self::with(-14, 10);
 
-    /// The grid of a sign-exponent-mantissa format or of MXINT8; others have none.
-    #[inline]
-    pub fn of(format: FloatFormat) -> Option<Self> {
-        use crate::format::Family::{Binary, Integer};
-        matches!(format.family, Binary | Integer).then(|| Self::new(format))
-    }
-
     /// The grid of a format that is known to have one.
     #[inline]
-    pub const fn new(format: FloatFormat) -> Self {
+    pub(crate) const fn new(format: FloatFormat) -> Self {
         Self::with(format.least_exponent(), format.mantissa_bits())
     }
 
@@ -57,14 +50,6 @@ impl Grid {
     #[inline(always)]
     fn binade<S: Simd>(self, magnitude: S::u32s) -> S::u32s {
         (magnitude & EXPONENT).max(self.least_normal)
-    }
-
-    /// The nearest value, on the grid times `unit`, a power of two.
-    #[inline(always)]
-    pub fn nearest_value<S: Simd>(self, magnitude: S::f32s, unit: S::f32s) -> S::f32s {
-        let least_normal = (unit * f32::from_bits(self.least_normal)).to_bits();
-        let binade = S::f32s::from_bits((magnitude.to_bits() & EXPONENT).max(least_normal));
-        binade.mul_add(-self.anchor, binade.mul_add(self.anchor, magnitude))
     }
 
     /// The bits of magnitude plus anchor. The low half counts the steps within the binade, and the

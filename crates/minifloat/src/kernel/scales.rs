@@ -19,13 +19,14 @@ pub enum Scales<'a> {
 }
 
 impl<'a> Scales<'a> {
-    /// `run` must be 1, 16 or 32.
+    /// One for each run of 1, 16 or 32 values. Panics for another length.
     #[inline]
     pub fn new(scales: &'a [f32], run: usize) -> Self {
         match run {
             1 => Self::Each(scales),
             16 => Self::Per16(scales),
-            _ => Self::Per32(scales),
+            32 => Self::Per32(scales),
+            _ => panic!("expected runs of 1, 16 or 32 values, found {run}"),
         }
     }
 
@@ -56,7 +57,7 @@ impl<'a> Scales<'a> {
 
     /// The scales of the vector that starts at value `start`.
     #[inline(always)]
-    pub fn vector<S: Simd>(self, simd: S, start: usize) -> S::f32s {
+    pub(super) fn vector<S: Simd>(self, simd: S, start: usize) -> S::f32s {
         match self {
             Self::Each(scales) => S::f32s::from_slice(simd, &scales[start..start + S::f32s::LEN]),
             _ => S::f32s::splat(simd, self.at(start)),

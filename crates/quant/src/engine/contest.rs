@@ -5,8 +5,9 @@
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::{EXPONENT, load};
-use tensorbits_minifloat::kernel::{Grid, level};
+use tensorbits_minifloat::FloatFormat;
+use tensorbits_simd::lanes::{EXPONENT, load};
+use tensorbits_simd::level;
 
 /// A candidate must win by more than the rounding of the f32 sums, or it could win a true tie.
 const CLEARLY_LESS: f32 = 1.0 - 16.0 * f32::EPSILON;
@@ -23,8 +24,7 @@ pub(super) struct Contest<'a> {
     pub(super) multipliers: &'a [f32],
     pub(super) padded_blocks: usize,
     pub(super) powers_of_two: bool,
-    pub(super) grid: Grid,
-    pub(super) largest: f32,
+    pub(super) element: FloatFormat,
 }
 
 impl Contest<'_> {
@@ -103,15 +103,18 @@ impl Contest<'_> {
     ) -> S::f32s {
         let one = S::f32s::splat(simd, 1.0);
         let (reciprocal, unit) = if POWERS { (one, scale) } else { (one / scale, one) };
-        let largest = (unit * self.largest).to_bits();
+        let largest = (unit * self.element.largest()).to_bits();
+        let least_normal = (unit * self.element.least_normal()).to_bits();
+        let anchor = (1 << (23 - self.element.mantissa_bits())) as f32;
         let mut sums = [S::f32s::splat(simd, 0.0); 4];
         for magnitudes in magnitudes.as_chunks::<4>().0 {
             for (sum, &magnitude) in sums.iter_mut().zip(magnitudes) {
                 // A power of two can scale the grid in place of the values.
                 let scaled = if POWERS { magnitude } else { magnitude * reciprocal };
-                let nearest = self
-                    .grid
-                    .nearest_value::<S>(S::f32s::from_bits(scaled.to_bits().min(largest)), unit);
+                let limited = scaled.to_bits().min(largest);
+                let binade = S::f32s::from_bits((limited & EXPONENT).max(least_normal));
+                let nearest =
+                    binade.mul_add(-anchor, binade.mul_add(anchor, S::f32s::from_bits(limited)));
                 let error = magnitude - if POWERS { nearest } else { nearest * scale };
                 *sum += error * error;
             }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 
-use tensorbits_minifloat::kernel::{DecodeKernel, Scales};
+use tensorbits_minifloat::scaled::{DecodeKernel, Scales};
 use tensorbits_minifloat::{FloatType, FloatsMut, packed_len, unpack_into};
 
 use super::panel::{Panel, copy_rows};

@@ -3,8 +3,8 @@
 use bytemuck::cast_slice;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::MAGNITUDE;
-use tensorbits_minifloat::kernel::level;
+use tensorbits_simd::lanes::MAGNITUDE;
+use tensorbits_simd::level;
 
 use super::Buffer;
 use super::panel::Panel;
@@ -78,11 +78,7 @@ fn of_runs(values: &[u8], run: usize, out: &mut [u32]) -> u32 {
 /// pairs of vectors are merged, neighbour against neighbour, until each run is down to one lane.
 /// Some lane of the result holds the largest.
 #[inline(always)]
-pub(super) fn of_runs_with<S: Simd, const RUN: usize>(
-    simd: S,
-    values: &[u8],
-    out: &mut [u32],
-) -> S::u32s {
+fn of_runs_with<S: Simd, const RUN: usize>(simd: S, values: &[u8], out: &mut [u32]) -> S::u32s {
     let lanes = S::u32s::LEN;
     let mut largest = S::u32s::splat(simd, 0);
     let whole = out.len() / lanes * lanes;

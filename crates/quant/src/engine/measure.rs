@@ -2,8 +2,9 @@
 
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::load;
-use tensorbits_minifloat::kernel::{Scales, level};
+use tensorbits_minifloat::scaled::Scales;
+use tensorbits_simd::lanes::load;
+use tensorbits_simd::level;
 
 use super::normaliser;
 use crate::ErrorFigures;
@@ -53,7 +54,7 @@ impl Comparison<'_> {
             for k in 0..vectors {
                 let original = load(simd, &originals[4 * k * lanes..]).bitcast::<S::f32s>().abs();
                 let decoded = S::f32s::from_slice(simd, &decoded[k * lanes..][..lanes]).abs();
-                let multiplier = self.multipliers.vector(simd, index * LANES + k * lanes);
+                let multiplier = scale_vector(simd, self.multipliers, index * LANES + k * lanes);
                 let error = original - decoded;
                 let (size, miss) = (original * self.normaliser, error * self.normaliser);
                 signal[k] += size * size;
@@ -80,5 +81,14 @@ impl Comparison<'_> {
             saturated: saturated.reduce_sum().into(),
             flushed: flushed.reduce_sum().into(),
         }
+    }
+}
+
+/// The scales of the vector that starts at value `start`.
+#[inline(always)]
+pub(super) fn scale_vector<S: Simd>(simd: S, scales: Scales<'_>, start: usize) -> S::f32s {
+    match scales {
+        Scales::Each(scales) => S::f32s::from_slice(simd, &scales[start..][..S::f32s::LEN]),
+        _ => S::f32s::splat(simd, scales.at(start)),
     }
 }

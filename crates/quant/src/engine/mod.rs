@@ -3,8 +3,7 @@
 //! Work is cut three times. A *job* is what a thread takes. A *cell* is a set of whole blocks whose
 //! scales are worked out together. A *panel* is as much of a cell as fits the L1 cache, as f32 with
 //! each row padded to whole vectors, which is what the element kernels see. Small blocks make cells
-//! of one panel, so their values come from memory once. The usual cases skip cells and panels for
-//! most of a job: see [`strips`].
+//! of one panel, so their values come from memory once.
 
 mod contest;
 mod dequantize;
@@ -15,12 +14,11 @@ mod partition;
 mod quantize;
 mod scaler;
 mod search;
-mod strips;
 
 pub(crate) use dequantize::Dequantize;
 pub(crate) use quantize::{Quantize, Refused};
 pub(crate) use scaler::Scaler;
-use tensorbits_minifloat::kernel::Buffer;
+use tensorbits_simd::Buffer;
 
 /// A power of two that brings the f32 with these bits near 1, so that squares of values up to it
 /// neither overflow nor vanish.

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::dispatch;
-use tensorbits_minifloat::kernel::{Scales, level, stage};
+use tensorbits_minifloat::scaled::{Scales, stage};
 use tensorbits_minifloat::{FloatType, Floats};
+use tensorbits_simd::level;
 
 use super::Buffer;
 use super::partition::Partition;

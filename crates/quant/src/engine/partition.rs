@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use tensorbits_minifloat::kernel::pieces;
 use tensorbits_minifloat::packed_len;
+use tensorbits_simd::pieces;
 
 use super::panel::Panel;
 use crate::geometry::Geometry;

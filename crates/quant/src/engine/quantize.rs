@@ -3,18 +3,17 @@
 use std::cell::RefCell;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use tensorbits_minifloat::kernel::lanes::{EXPONENT, Upcoming};
-use tensorbits_minifloat::kernel::{
-    DecodeKernel, EncodeInput, EncodeKernel, Scales, Scaling, fill_random,
+use tensorbits_minifloat::scaled::{
+    DecodeKernel, EncodeInput, EncodeKernel, Scales, Scaling, Upcoming, fill_random,
 };
 use tensorbits_minifloat::{FloatType, Floats, Overflow, Rounding, pack_into, packed_len};
+use tensorbits_simd::lanes::EXPONENT;
 
 use super::measure::Comparison;
 use super::panel::{Panel, copy_rows};
 use super::partition::{Partition, Region, relative};
-use super::scaler::{PowerRule, reciprocals};
+use super::scaler::reciprocals;
 use super::search::Search;
-use super::strips::{STRIP, Strips};
 use super::{Buffer, Scaler, maxima, normaliser};
 use crate::geometry::Geometry;
 use crate::parallel::{self, take};
@@ -154,38 +153,11 @@ impl Worker<'_> {
         let partition = &self.partition;
         let first_scale = partition.scale_bytes(job).start;
         let mut figures = ErrorFigures::default();
-        let mut rest = job.clone();
-        rest.columns.start += self.strips(job, data, scales, scratch);
-        for cell in partition.cells(&rest) {
+        for cell in partition.cells(job) {
             let stored = &mut scales[relative(partition.scale_bytes(&cell), first_scale)];
             self.cell(job, &cell, data, stored, scratch, &mut figures)?;
         }
         Ok(figures)
-    }
-
-    /// Does as many of a job's first values as suit [`Strips`], and returns their number.
-    fn strips(
-        &self,
-        job: &Region,
-        data: &mut [u8],
-        stored: &mut [u8],
-        scratch: &mut Scratch,
-    ) -> usize {
-        let Quantize { geometry, scaler, rule, measure, .. } = self.task;
-        let suits = job.rows.len() == 1
-            && job.columns.len() >= STRIP
-            && geometry.block_rows == 1
-            && self.shared.is_none()
-            && rule != ScaleRule::Search
-            && !measure;
-        if !suits {
-            return 0;
-        }
-        let values = self.values.slice(self.partition.values(&job.rows, &job.columns));
-        let (rule, staging) =
-            (PowerRule::new(rule, scaler.element), scratch.staging[0].get(2 * STRIP));
-        let strips = Strips { encoder: self.encoder, scaler, rule, values, data, stored, staging };
-        strips.run(geometry.block_columns, geometry.bits)
     }
 
     fn cell(

@@ -4,14 +4,11 @@ use std::ops::RangeInclusive;
 
 use bytemuck::cast_slice;
 use fearless_simd::dispatch;
-use fearless_simd::prelude::*;
-use tensorbits_minifloat::kernel::lanes::EXPONENT;
-use tensorbits_minifloat::kernel::{
-    DecodeKernel, EncodeInput, EncodeKernel, Grid, convert, level, stage,
-};
+use tensorbits_minifloat::scaled::{DecodeKernel, EncodeInput, EncodeKernel, stage};
 use tensorbits_minifloat::{
-    F8E4M3Fn, FloatFormat, FloatType, Floats, FloatsMut, Overflow, Rounding, bf16, f16,
+    F8E4M3Fn, FloatFormat, FloatType, Floats, FloatsMut, Overflow, Rounding, bf16, convert, f16,
 };
+use tensorbits_simd::{lanes::EXPONENT, level};
 
 use crate::{ScaleRule, ScaleType, Scheme, TensorScale};
 
@@ -65,7 +62,8 @@ impl Scaler {
                 };
                 let largest = self.element.largest();
                 dispatch!(level(), _ => ratios(maxima, largest, 1.0, limits, wanted));
-                convert((&*wanted).into(), FloatsMut::from_bytes(float_type, stored).expect(WHOLE));
+                convert(&*wanted, FloatsMut::from_bytes(float_type, stored).expect(WHOLE))
+                    .expect(WHOLE);
             }
         }
     }
@@ -85,27 +83,6 @@ impl Scaler {
                     .for_each(|scale| *scale = if scale.is_nan() { f32::NAN } else { *scale });
             }
         }
-    }
-
-    /// [`choose`](Self::choose) and [`multipliers`](Self::multipliers) in one, for whole batches of
-    /// E4M3 scales and finite maxima.
-    #[inline(always)]
-    pub(super) fn choose_e4m3<S: Simd>(
-        &self,
-        simd: S,
-        maxima: &[u32],
-        stored: &mut [u8],
-        multipliers: &mut [f32],
-    ) {
-        self.ideal_e4m3(maxima, multipliers);
-        let input = EncodeInput::plain(cast_slice(multipliers), (&*multipliers).into());
-        E4M3.encode(simd, EncodeInput { finite: true, ..input }, stored);
-        // Rounding again is shorter than decoding.
-        let (grid, one) = (Grid::new(FloatFormat::E4M3FN), S::f32s::splat(simd, 1.0));
-        for scales in multipliers.chunks_exact_mut(S::f32s::LEN) {
-            grid.nearest_value::<S>(S::f32s::from_slice(simd, scales), one).store_slice(scales);
-        }
-        self.apply_tensor_scale(multipliers);
     }
 
     /// What the E4M3 scales are rounded from.

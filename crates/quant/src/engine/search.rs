@@ -1,9 +1,9 @@
 //! The `search` rule: which scales each block tries beside its standard one.
 
 use fearless_simd::dispatch;
-use tensorbits_minifloat::kernel::lanes::EXPONENT;
-use tensorbits_minifloat::kernel::{Grid, level};
 use tensorbits_minifloat::{F8E4M3Fn, FloatFormat};
+use tensorbits_simd::lanes::EXPONENT;
+use tensorbits_simd::level;
 
 use super::contest::Contest;
 use super::panel::Panel;
@@ -34,14 +34,12 @@ impl Search {
         (values, maxima): (&[u8], &[u32]),
         stored: &mut [u8],
     ) {
-        let Some(grid) = Grid::of(scaler.element) else { return };
         let run = partition.geometry.block_rows * partition.geometry.block_columns;
         let pitch = (partition.geometry.block_rows > 1).then_some(4 * panel.stride);
         let powers_of_two = scaler.scale_type == ScaleType::E8M0;
         let mut decide = |values: &[u8], codes: &[u8], padded_blocks: usize| {
             let multipliers = self.multipliers.get(codes.len());
             scaler.multipliers(codes, multipliers);
-            let largest = scaler.element.largest();
             let contest = Contest {
                 values,
                 run,
@@ -50,8 +48,7 @@ impl Search {
                 multipliers,
                 padded_blocks,
                 powers_of_two,
-                grid,
-                largest,
+                element: scaler.element,
             };
             contest.decide(self.winners.get(padded_blocks));
         };
