@@ -28,9 +28,9 @@ pub use floats::{
 pub use format::{FloatFormat, Specials, same_name};
 pub use half::{bf16, f16};
 pub use packed::{Packed, PackedSlice, PackedSliceMut};
+pub use packing::{flip_signs, pack_into, packed_len, unpack_into};
 #[cfg(feature = "std")]
 pub use packing::{pack, unpack};
-pub use packing::{pack_into, packed_len, unpack_into};
 pub use random::seeded_bits;
 pub use rounding::{Overflow, Rounding};
 pub use scalar::types::*;

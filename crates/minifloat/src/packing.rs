@@ -40,6 +40,27 @@ pub fn unpack_into(bytes: &[u8], bits: u32, out: &mut [u8]) -> Result<(), Minifl
     Ok(())
 }
 
+/// Flips the top bit of each packed code in place. That turns two's-complement integers into codes
+/// that count up from the lowest, as compressed-tensors and GGUF store them, and back. Bits that
+/// pad the last byte count as codes. Fails unless `bits` is 1 to 8.
+///
+/// ```
+/// let mut bytes = [0xF8, 0x70]; // −8, −1, 0, 7
+/// tensorbits_minifloat::flip_signs(&mut bytes, 4)?;
+/// assert_eq!(bytes, [0x70, 0xF8]); // 0, 7, 8, 15
+/// # Ok::<(), tensorbits_minifloat::MinifloatError>(())
+/// ```
+pub fn flip_signs(bytes: &mut [u8], bits: u32) -> Result<(), MinifloatError> {
+    const CODES: usize = 512;
+    require_packed(0, bits, 0)?;
+    let signs = &mut [0; CODES][..packed_len(CODES, bits)];
+    pack_into(&[1 << (bits - 1); CODES], bits, signs)?;
+    for bytes in bytes.chunks_mut(signs.len()) {
+        bytes.iter_mut().zip(&*signs).for_each(|(byte, signs)| *byte ^= signs);
+    }
+    Ok(())
+}
+
 /// [`pack_into`] a new vector.
 ///
 /// ```

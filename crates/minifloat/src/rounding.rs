@@ -133,6 +133,7 @@ impl FloatFormat {
         }
         let stops_at_largest = rounding.truncates(negative) && magnitude.is_finite();
         let top = if stops_at_largest { self.largest_rank() } else { self.top_rank(overflow) };
+        let top = top + self.extra_ranks(negative);
         let rank = self.round_magnitude(magnitude, negative, rounding, random, top);
         self.code_of(rank, negative)
     }

@@ -23,7 +23,7 @@ fn formats() -> impl Strategy<Value = FloatFormat> {
         .prop_filter_map("not a format", |(exponent, mantissa, bias, specials)| {
             FloatFormat::new("declared", exponent, mantissa % (8 - exponent), bias, specials).ok()
         });
-    let built_in = [FloatFormat::ALL, &[FloatFormat::MXINT8]].concat();
+    let built_in = [FloatFormat::ALL, &[FloatFormat::MXINT8], &FloatFormat::INTEGERS].concat();
     prop_oneof![2 => prop::sample::select(built_in), 1 => declared]
 }
 

@@ -3,7 +3,7 @@
 use tensorbits_minifloat::{FloatFormat, MinifloatError};
 use tensorbits_tensor::{DataType, Tensor, TensorError};
 
-use crate::{ScaleRule, Scheme};
+use crate::{Maker, Part, ScaleRule, Scheme};
 
 /// A refused call. One that fails part of the way may have written some of its output.
 #[derive(Debug, thiserror::Error)]
@@ -17,15 +17,30 @@ pub enum QuantError {
     #[error("expected a value within the range of f32 at index {index}, found {value:e}")]
     BeyondF32 { index: usize, value: f64 },
     /// The scheme has no such rule.
-    #[error("{scheme} takes the scale rules {}, found {rule}", list(scheme.rules()))]
+    #[error("{scheme} takes {}, found {rule}", match scheme.rules().next() {
+        Some(_) => format!("the scale rules {}", list(scheme.rules())),
+        None => "given scales and no scale rule".into(),
+    })]
     Rule { scheme: Scheme, rule: ScaleRule },
+    /// The maker has no recipe for the scheme under this rule.
+    #[error("expected a scheme and scale rule that {maker} has, found {scheme} under {rule}")]
+    Recipe { maker: Maker, scheme: Scheme, rule: ScaleRule },
+    /// A buffer is missing, or was given to a scheme that has no such part.
+    #[error("{scheme} {}", match scheme.parts().get(*part) {
+        Some(()) => format!("expected {part}, found none"),
+        None => format!("has no {part}, found some"),
+    })]
+    Part { scheme: Scheme, part: Part },
+    /// The scheme needs whole blocks, and they do not divide the last axis.
+    #[error("expected a last dim that is a multiple of {run} for {scheme}, found dims {dims:?}")]
+    PartialBlock { scheme: Scheme, run: usize, dims: Vec<usize> },
     /// A tensor scale is missing, or was given to a scheme that has none.
     #[error("{scheme} {}", match scheme.has_tensor_scale() {
         true => "expected a tensor scale, found none",
         false => "has no tensor scale, found one",
     })]
     TensorScale { scheme: Scheme },
-    /// A tensor scale or a largest magnitude was given that cannot be one.
+    /// A tensor scale, a largest magnitude or an importance was given that cannot be one.
     #[error("expected {expected}, found {found:?}")]
     Scale { expected: &'static str, found: f64 },
     /// The blocks cannot run along this axis.
@@ -70,6 +85,13 @@ pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// The start of a user's text, escaped and in quotes.
+pub(crate) fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(80)];
+    format!("{start:?}{}", if start.len() < text.len() { "…" } else { "" })
+}
+
+#[inline]
 pub(crate) fn require_length(
     what: &'static str,
     dims: &[usize],

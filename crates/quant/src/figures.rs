@@ -1,5 +1,11 @@
 //! How much quantising lost.
 
+use tensorbits_minifloat::Floats;
+use tensorbits_simd::with_ieee_floats;
+
+use crate::error::require_length;
+use crate::{QuantError, engine};
+
 /// The error of quantised values against the originals.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ErrorFigures {
@@ -12,6 +18,17 @@ pub struct ErrorFigures {
 }
 
 impl ErrorFigures {
+    /// The figures of values that were decoded from anywhere, compared in f32. No value counts as
+    /// saturated, since the scales are unknown. Fails if the lengths differ.
+    pub fn between<'a, 'b>(
+        originals: impl Into<Floats<'a>>,
+        decoded: impl Into<Floats<'b>>,
+    ) -> Result<Self, QuantError> {
+        let (originals, decoded) = (originals.into(), decoded.into());
+        require_length("decoded values", &[originals.len()], originals.len(), decoded.len())?;
+        Ok(with_ieee_floats(|| engine::compare(originals, decoded)))
+    }
+
     /// Adds the figures of other values.
     pub fn merge(&mut self, other: Self) {
         self.count += other.count;

@@ -3,10 +3,12 @@
 //! Every case is reduced to a stack of matrices tiled by rectangles. Blocks along a leading axis
 //! are rectangles one column wide.
 
+use std::ops::Range;
+
 use tensorbits_minifloat::packed_len;
 
 use crate::error::require_length;
-use crate::{Block, QuantError, Scheme};
+use crate::{Block, Part, Parts, QuantError, Scheme};
 
 /// The buffers that hold a quantised tensor.
 ///
@@ -33,6 +35,30 @@ impl Scheme {
     pub fn storage(self, dims: &[usize], axis: Option<usize>) -> Result<Storage, QuantError> {
         let geometry = Geometry::new(self, dims, axis)?;
         Ok(self.storage_of(&geometry, dims, axis.unwrap_or(dims.len().saturating_sub(1))))
+    }
+
+    /// The length of each part's buffer, under the same conditions as [`storage`](Self::storage).
+    pub fn part_bytes(
+        self,
+        dims: &[usize],
+        axis: Option<usize>,
+    ) -> Result<Parts<usize>, QuantError> {
+        let geometry = Geometry::new(self, dims, axis)?;
+        Ok(self.parts().map(|part, ()| geometry.len_of(part)))
+    }
+
+    /// The parts that a tensor in this scheme has.
+    #[inline]
+    pub fn parts(self) -> Parts<()> {
+        let has_sub_blocks = self.sub_blocks().is_some();
+        Parts {
+            zero_points: self.has_zero_points().then_some(()),
+            minimums: self.has_minimums().then_some(()),
+            sub_scales: has_sub_blocks.then_some(()),
+            sub_minimums: (has_sub_blocks && self.has_minimums()).then_some(()),
+            tensor_scale: self.has_tensor_scale().then_some(()),
+            ..Parts::new((), ())
+        }
     }
 
     pub(crate) fn storage_of(self, geometry: &Geometry, dims: &[usize], axis: usize) -> Storage {
@@ -66,6 +92,9 @@ pub(crate) struct Geometry {
     pub(crate) bits: u32,
     /// The bytes of one block's scale: 0 if all share one, and the blocks only divide the work.
     pub(crate) scale_size: usize,
+    /// Blocks that are the scheme's sub-blocks share a stored scale in groups of two to this power.
+    pub(crate) group_log2: u32,
+    pub(crate) blocks: usize,
     pub(crate) last_dim: usize,
     pub(crate) values: usize,
     pub(crate) data_bytes: usize,
@@ -94,8 +123,20 @@ impl Geometry {
         let (&last_dim, leading) = dims.split_last().unwrap_or((&1, &[]));
         let all_rows = [1, product(leading), last_dim];
         let leading_axis = axis.filter(|&axis| axis != leading.len());
+        let mut group_log2 = 0;
+        let mut engine_block = scheme.block();
+        if let (Block::Run(run), true) = (scheme.block(), scheme.needs_whole_blocks()) {
+            if leading_axis.is_some() {
+                return Err(bad_axis("the last axis"));
+            } else if !last_dim.is_multiple_of(run) {
+                return Err(QuantError::PartialBlock { scheme, run, dims: dims.to_vec() });
+            } else if let Some((len, _)) = scheme.sub_blocks() {
+                group_log2 = (run / len).ilog2();
+                engine_block = Block::Run(len);
+            }
+        }
         let around = |axis| [product(&dims[..axis]), dims[axis], product(&dims[axis + 1..])];
-        let ([matrices, rows, columns], block) = match (scheme.block(), leading_axis) {
+        let ([matrices, rows, columns], block) = match (engine_block, leading_axis) {
             (_, Some(axis)) if axis > leading.len() => {
                 return Err(bad_axis("an axis below the rank"));
             }
@@ -126,10 +167,12 @@ impl Geometry {
             block_columns: block[1],
             bits: scheme.element().bits(),
             scale_size: if scheme.block() == Block::Tensor { 0 } else { scale_size },
+            group_log2,
+            blocks,
             last_dim,
             values: product(dims),
             data_bytes: product(leading) * scheme.row_bytes(last_dim),
-            scale_bytes: blocks * scale_size,
+            scale_bytes: (blocks >> group_log2) * scale_size,
         };
         Ok(geometry.simplified())
     }
@@ -158,14 +201,44 @@ impl Geometry {
             .then_some(Self { bits: 8, ..self })
     }
 
-    pub(crate) fn require_buffers(
+    /// Fails unless `parts` has just the parts of `scheme`, each of the right length.
+    pub(crate) fn require_parts<T: AsRef<[u8]>, S>(
         &self,
+        scheme: Scheme,
         dims: &[usize],
-        data: usize,
-        scales: usize,
+        parts: &Parts<T, S>,
     ) -> Result<(), QuantError> {
-        require_length("bytes of elements", dims, self.data_bytes, data)?;
-        require_length("bytes of scales", dims, self.scale_bytes, scales)
+        for ((part, expected), (_, found)) in scheme.parts().buffers().zip(parts.buffers()) {
+            match (expected, found.map(|bytes| bytes.as_ref().len())) {
+                (None, None) => {}
+                (Some(()), Some(found)) => {
+                    require_length(part.bytes_name(), dims, self.len_of(part), found)?
+                }
+                _ => return Err(QuantError::Part { scheme, part }),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn len_of(&self, part: Part) -> usize {
+        match part {
+            Part::Codes => self.data_bytes,
+            Part::Scales | Part::Minimums => self.scale_bytes,
+            Part::ZeroPoints | Part::SubScales | Part::SubMinimums => self.blocks,
+            Part::TensorScale => size_of::<f32>(),
+        }
+    }
+
+    /// The bytes that belong to `blocks` alone: none of the codes, or of what all blocks share.
+    #[inline]
+    pub(crate) fn bytes_of(&self, part: Part, blocks: Range<usize>) -> Range<usize> {
+        let (size, shift) = match part {
+            Part::Codes | Part::TensorScale => (0, 0),
+            Part::Scales | Part::Minimums => (self.scale_size, self.group_log2),
+            Part::ZeroPoints | Part::SubScales | Part::SubMinimums => (self.scale_size.min(1), 0),
+        };
+        (blocks.start >> shift) * size..(blocks.end >> shift) * size
     }
 
     pub(crate) fn row_bytes(&self) -> usize {

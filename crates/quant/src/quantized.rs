@@ -9,7 +9,7 @@ use crate::engine::{self, Scaler};
 use crate::error::{require_length, zeros};
 use crate::geometry::Geometry;
 use crate::types::require_wide;
-use crate::{QuantError, Scheme, Storage, TensorScale};
+use crate::{Parts, QuantError, Scheme, Storage, TensorScale};
 
 /// Packed elements and their scales, owned or borrowed, laid out as [`Storage`] describes.
 ///
@@ -27,17 +27,32 @@ pub struct Quantized<'a> {
     dims: Vec<usize>,
     axis: usize,
     geometry: Geometry,
-    data: Cow<'a, [u8]>,
-    scales: Cow<'a, [u8]>,
-    tensor_scale: Option<TensorScale>,
+    parts: Parts<Cow<'a, [u8]>, TensorScale>,
     threads: bool,
 }
 
 impl<'a> Quantized<'a> {
-    /// Wraps bytes made elsewhere, with blocks along the last axis. Nothing is copied.
+    /// Wraps bytes made elsewhere, with blocks along `axis`, by default the last. Nothing is copied.
     ///
-    /// Fails if a buffer does not fit `dims`, or unless there is a tensor scale just when the
-    /// scheme has one.
+    /// Fails unless there are just the [parts of the scheme](Scheme::parts), and each fits `dims`.
+    pub fn new(
+        scheme: Scheme,
+        dims: impl AsRef<[usize]>,
+        axis: Option<usize>,
+        parts: Parts<impl Into<Cow<'a, [u8]>>, TensorScale>,
+    ) -> Result<Self, QuantError> {
+        let dims = dims.as_ref().to_vec();
+        let parts = parts.map_buffers(|_, bytes| bytes.into());
+        let geometry = Geometry::new(scheme, &dims, axis)?;
+        geometry.require_parts(scheme, &dims, &parts)?;
+        if parts.tensor_scale.is_some() != scheme.has_tensor_scale() {
+            return Err(QuantError::TensorScale { scheme });
+        }
+        let axis = axis.unwrap_or(dims.len().saturating_sub(1));
+        Ok(Self { scheme, dims, axis, geometry, parts, threads: true })
+    }
+
+    /// As [`new`](Self::new), along the last axis, for a scheme that has no other parts than these.
     pub fn from_parts(
         scheme: Scheme,
         dims: impl AsRef<[usize]>,
@@ -57,14 +72,13 @@ impl<'a> Quantized<'a> {
         scales: impl Into<Cow<'a, [u8]>>,
         tensor_scale: Option<TensorScale>,
     ) -> Result<Self, QuantError> {
-        let (dims, data, scales) = (dims.as_ref().to_vec(), data.into(), scales.into());
-        let geometry = Geometry::new(scheme, &dims, axis)?;
-        geometry.require_buffers(&dims, data.len(), scales.len())?;
-        if tensor_scale.is_some() != scheme.has_tensor_scale() {
-            return Err(QuantError::TensorScale { scheme });
-        }
-        let axis = axis.unwrap_or(dims.len().saturating_sub(1));
-        Ok(Self { scheme, dims, axis, geometry, data, scales, tensor_scale, threads: true })
+        Self::new(
+            scheme,
+            dims,
+            axis,
+            Parts::<_, TensorScale>::new(data.into(), scales.into())
+                .with_tensor_scale(tensor_scale),
+        )
     }
 
     /// Dequantises on the calling thread, rather than in its rayon pool.
@@ -93,41 +107,52 @@ impl<'a> Quantized<'a> {
         self.geometry.values
     }
 
-    /// The dims of the two buffers.
+    /// The dims of the elements' and the scales' buffers.
     pub fn storage(&self) -> Storage {
         self.scheme.storage_of(&self.geometry, &self.dims, self.axis)
     }
 
     /// The packed elements.
     pub fn data(&self) -> &[u8] {
-        &self.data
+        &self.parts.codes
     }
 
     /// The block scales, in the scheme's [`ScaleType`](crate::ScaleType).
     pub fn scales(&self) -> &[u8] {
-        &self.scales
+        &self.parts.scales
     }
 
     /// The scale above the blocks', if the scheme has one.
     pub fn tensor_scale(&self) -> Option<TensorScale> {
-        self.tensor_scale
+        self.parts.tensor_scale
+    }
+
+    /// Every part.
+    pub fn parts(&self) -> Parts<&[u8], TensorScale> {
+        self.parts.slices()
+    }
+
+    /// Every part, copied if it was borrowed.
+    pub fn into_parts(self) -> Parts<Vec<u8>, TensorScale> {
+        self.parts.map_buffers(|_, bytes| bytes.into_owned())
     }
 
     /// The packed elements and the block scales.
     pub fn into_buffers(self) -> (Vec<u8>, Vec<u8>) {
-        (self.data.into_owned(), self.scales.into_owned())
+        (self.parts.codes.into_owned(), self.parts.scales.into_owned())
     }
 
     /// Writes each element times its scale. Fails if `out` has another length than the dims say.
     ///
     /// An f64 gets the exact product. The other types get the f32 product, rounded to nearest
     /// even, which for MX is a single rounding. Overflow gives infinity, and a NaN scale NaN.
+    /// With an offset or a codebook, the value is worked out in f32 for every type.
     pub fn dequantize_into<'b>(&self, out: impl Into<FloatsMut<'b>>) -> Result<(), QuantError> {
         let (out, geometry) = (out.into(), self.geometry);
         require_length("output values", &self.dims, geometry.values, out.len())?;
-        let scaler = Scaler::new(self.scheme, self.tensor_scale);
+        let scaler = Scaler::new(self.scheme, self.parts.tensor_scale);
         let task = engine::Dequantize { geometry, scaler, threads: self.threads };
-        task.run(&self.data, &self.scales, out);
+        task.run(self.parts(), out);
         Ok(())
     }
 
@@ -152,8 +177,7 @@ impl<'a> Quantized<'a> {
 /// Equal if they hold the same bytes with the same meaning.
 impl PartialEq for Quantized<'_> {
     fn eq(&self, other: &Self) -> bool {
-        (self.scheme, self.axis, self.tensor_scale)
-            == (other.scheme, other.axis, other.tensor_scale)
-            && (&self.dims, &self.scales, &self.data) == (&other.dims, &other.scales, &other.data)
+        (self.scheme, self.axis, &self.dims, &self.parts)
+            == (other.scheme, other.axis, &other.dims, &other.parts)
     }
 }

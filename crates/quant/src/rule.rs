@@ -6,7 +6,7 @@ use std::str::FromStr;
 use tensorbits_minifloat::same_name;
 
 use crate::QuantError;
-use crate::error::list;
+use crate::error::{list, quoted};
 
 /// How a block's scale follows from its values. *amax* is the block's largest magnitude.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,9 +19,10 @@ pub enum ScaleRule {
     Rceil,
     /// MX: as `Floor`, after rounding amax to the element's precision with ties up.
     Even,
-    /// NVFP4 and FP8: amax over the largest element, rounded to the scale's type.
+    /// All but MX: amax over the largest element, rounded to the scale's type. A signed scale
+    /// sends that value to the lowest element, and with an offset the elements span the values.
     Max,
-    /// MX and NVFP4: the scale near the standard rule's whose nearest values have the least
+    /// MX, NVFP4 and integers: the scale near the standard rule's whose nearest values have the least
     /// squared error, and the standard one on a tie.
     Search,
 }
@@ -50,7 +51,7 @@ impl FromStr for ScaleRule {
     fn from_str(text: &str) -> Result<Self, QuantError> {
         Self::ALL.into_iter().find(|rule| same_name(text, rule.name())).ok_or_else(|| {
             let expected = format!("one of the scale rules {}", list(Self::ALL));
-            QuantError::Unknown { expected, found: format!("{text:?}") }
+            QuantError::Unknown { expected, found: quoted(text) }
         })
     }
 }

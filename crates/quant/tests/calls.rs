@@ -14,7 +14,10 @@ fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
 #[test]
 fn threads_and_pieces_do_not_change_a_byte() {
     let values = wave(600_000);
-    for scheme in [Scheme::MXFP6_E2M3, Scheme::NVFP4, Scheme::FP8_TENSOR, Scheme::FP8_BLOCK] {
+    let with_zero_points = Scheme::INT4.with_zero_points().unwrap();
+    for scheme in
+        [Scheme::MXFP6_E2M3, Scheme::NVFP4, Scheme::FP8_TENSOR, Scheme::FP8_BLOCK, with_zero_points]
+    {
         for (dims, axis) in [([625, 960], 1), ([2, 299_999], 1), ([999, 599], 1), ([999, 599], 0)] {
             let axis = if scheme == Scheme::FP8_BLOCK { 1 } else { axis };
             let values = &values[..dims[0] * dims[1]];
@@ -151,7 +154,7 @@ fn products_add_in_ascending_order_in_f64() {
 
 #[test]
 fn empty_tensors_and_scalars_work() {
-    for scheme in Scheme::ALL {
+    for scheme in Scheme::ALL.into_iter().chain(Scheme::INTEGERS) {
         for dims in [&[0][..], &[0, 5], &[5, 0], &[2, 0, 3]] {
             let (empty, figures) =
                 Quantizer::new(scheme).quantize_values_measured(&[0.0_f32; 0], dims).unwrap();
@@ -159,6 +162,9 @@ fn empty_tensors_and_scalars_work() {
                 empty.storage().scale_dims.iter().product::<usize>() * scheme.scale_type().size();
             assert_eq!((empty.data().len(), empty.scales().len(), figures.count()), (0, scales, 0));
             assert_eq!(empty.to_vec::<f32>().unwrap(), []);
+        }
+        if scheme.element().is_integer() {
+            continue;
         }
         let scalar = Tensor::from_vec("s", [0_i64; 0], vec![f16::from_f32(-1.5)]).unwrap();
         assert_eq!(
@@ -235,7 +241,7 @@ fn refusals_say_what_was_expected_and_found() {
             Quantized::from_parts(Scheme::MXFP4, [33], &[0; 17], &[0], None).unwrap_err(),
             "expected 2 bytes of scales for dims [33], found 1",
         ),
-        ("fp4".parse::<Scheme>().unwrap_err(), "fp8_block, mxfp8, mxfp6, found \"fp4\""),
+        ("fp4".parse::<Scheme>().unwrap_err(), "iq4_xs, mxfp8, mxfp6, found \"fp4\""),
         (
             Scheme::MXFP4.with_block(Block::Run(0)).unwrap_err(),
             "expected a block of at least one value",

@@ -3,6 +3,7 @@
 //! A *group* is four vectors of 32-bit lanes, which narrow to one vector of bytes.
 
 use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, u32x16};
 
 /// The bits of an f32 without its sign.
 pub const MAGNITUDE: u32 = 0x7FFF_FFFF;
@@ -55,4 +56,38 @@ pub fn store<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(vectors: [V; N],
     for (vector, out) in vectors.into_iter().zip(out) {
         vector.to_bytes().store_slice(out);
     }
+}
+
+/// The entries of `table` at the low four bits of `indexes`.
+#[inline(always)]
+pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], indexes: u32x16<S>) -> f32x16<S> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use core::arch::x86_64::*;
+
+        use bytemuck::cast;
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn whole(avx512: Avx512, table: __m512, indexes: __m512i) -> __m512 {
+                _mm512_permutexvar_ps(indexes, table)
+            }
+        );
+        fearless_simd::kernel!(
+            #[inline(always)]
+            fn half(avx2: Avx2, table: [__m256; 2], indexes: __m256i) -> __m256 {
+                let low = _mm256_permutevar8x32_ps(table[0], indexes);
+                let high = _mm256_permutevar8x32_ps(table[1], indexes);
+                _mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32::<28>(indexes)))
+            }
+        );
+        if let Some(avx512) = simd.level().as_avx512() {
+            return f32x16::load_array(simd, cast(whole(avx512, cast(*table), cast(*indexes))));
+        } else if let Some(avx2) = simd.level().as_avx2() {
+            let [first, second]: [__m256i; 2] = cast(*indexes);
+            let halves = [half(avx2, cast(*table), first), half(avx2, cast(*table), second)];
+            return f32x16::load_array(simd, cast(halves));
+        }
+    }
+    let bytes = (indexes & 15) * 0x0404_0404 + 0x0302_0100;
+    f32x16::load_array_ref(simd, table).swizzle_dyn(bytes.to_bytes())
 }

@@ -155,6 +155,12 @@ impl FloatFormat {
             && !matches!(self.specials, Specials::NanForNegativeZero)
     }
 
+    /// Whether this is one of the [integers](Self::INTEGERS).
+    #[inline]
+    pub const fn is_integer(self) -> bool {
+        matches!(self.family, Family::Integer) && self.least_exponent() == self.mantissa_bits as i32
+    }
+
     /// The largest finite value.
     #[inline]
     pub const fn largest(self) -> f32 {
@@ -163,7 +169,8 @@ impl FloatFormat {
 
     /// The lowest finite value that encoding gives.
     pub const fn lowest(self) -> f32 {
-        if self.has_sign() { -self.largest() } else { self.least_positive() }
+        let magnitude = self.magnitude(self.largest_rank() + self.extra_ranks(true)) as f32;
+        if self.has_sign() { -magnitude } else { self.least_positive() }
     }
 
     /// The least positive value, which is subnormal if the format has subnormals.

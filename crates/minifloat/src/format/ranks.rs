@@ -125,6 +125,12 @@ impl FloatFormat {
         }
     }
 
+    /// How many ranks past the largest a value of this sign may take: an integer's lowest has one.
+    #[inline]
+    pub(crate) const fn extra_ranks(self, negative: bool) -> u32 {
+        (negative && self.is_integer()) as u32
+    }
+
     /// What NaN encodes to: the quiet NaN, the bare sign bit, or else the largest value.
     #[inline]
     pub(crate) const fn nan_rank(self) -> u32 {
@@ -140,7 +146,10 @@ impl FloatFormat {
     pub(super) const fn rank_of(self, code: u8) -> u32 {
         match self.family {
             Family::Binary | Family::PowerOfTwo => (code & !self.sign_bit()) as u32,
-            Family::Integer => code.cast_signed().unsigned_abs() as u32,
+            Family::Integer => {
+                let unused = 8 - self.bits();
+                ((code << unused).cast_signed() >> unused).unsigned_abs() as u32
+            }
             Family::Tapered => tapered_rank(code & 0x7F),
         }
     }
@@ -148,7 +157,7 @@ impl FloatFormat {
     #[inline]
     pub(crate) const fn code_of(self, rank: u32, negative: bool) -> u8 {
         let code = match self.family {
-            Family::Integer if negative => return (rank as u8).wrapping_neg(),
+            Family::Integer if negative => return (rank as u8).wrapping_neg() & self.code_mask(),
             Family::Tapered if rank < 128 => TAPERED_CODES[rank as usize],
             _ => rank as u8,
         };

@@ -24,7 +24,7 @@ macro_rules! formats {
             pub const ALL: &[Self] = &[$(Self::$constant),*];
         }
 
-        const EXPECTED_NAME: &str = concat!("one of the formats ", $($name, ", ",)* "fp6, bf6");
+        const EXPECTED_NAME: &str = concat!("one of the formats ", $($name, ", ",)* "fp6, bf6, int2 to int8");
     };
 }
 
@@ -64,7 +64,26 @@ impl FloatFormat {
     ///
     /// It is not a float, so it is not in [`Self::ALL`].
     pub const MXINT8: Self = Self::row("mxint8", Family::Integer, 1, 6, 1, Specials::None);
+
+    /// The two's-complement integers of 2 to 8 bits, named `int2` to `int8`. Like [`Self::MXINT8`]
+    /// they are not in [`Self::ALL`].
+    pub const INTEGERS: [Self; 7] =
+        [Self::INT2, Self::INT3, Self::INT4, Self::INT5, Self::INT6, Self::INT7, Self::INT8];
 }
+
+macro_rules! integers {
+    ($($constant:ident = $bits:literal),*) => {
+        impl FloatFormat {$(
+            #[doc = concat!("`int", $bits, "`: the two's-complement integers of ", $bits, " bits.")]
+            // One exponent bit gives even steps, and this bias makes them 1.
+            pub const $constant: Self = Self::row(
+                concat!("int", $bits), Family::Integer, 1, $bits - 2, 3 - $bits, Specials::None,
+            );
+        )*}
+    };
+}
+
+integers!(INT2 = 2, INT3 = 3, INT4 = 4, INT5 = 5, INT6 = 6, INT7 = 7, INT8 = 8);
 
 /// Whether `text` spells `name`, in any letter case and with `-` for `_`.
 #[doc(hidden)]
@@ -79,7 +98,7 @@ impl FromStr for FloatFormat {
     /// Takes the name of a built-in format, or rocRoller's `fp6` or `bf6`, in any letter case and
     /// with `-` for `_`.
     fn from_str(text: &str) -> Result<Self, MinifloatError> {
-        let names = Self::ALL.iter().map(|&format| (format.name, format));
+        let names = Self::ALL.iter().chain(&Self::INTEGERS).map(|&format| (format.name, format));
         names
             .chain([("fp6", Self::E2M3), ("bf6", Self::E3M2)])
             .find_map(|(name, format)| same_name(text, name).then_some(format))

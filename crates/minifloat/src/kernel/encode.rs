@@ -102,6 +102,7 @@ pub struct EncodeKernel {
     parity: u32,
     /// 1 if the least distance from zero counts.
     sticky: u32,
+    largest_rank: u8,
     infinity_rank: u32,
     nan_rank: u32,
 }
@@ -128,6 +129,9 @@ impl EncodeKernel {
             }
             sign += 1;
         }
+        if format.is_integer() {
+            ceilings[1] = (-format.lowest()).to_bits();
+        }
         let method = match (rounding, format.family) {
             (Rounding::NearestEven, Family::Binary | Family::Integer)
                 if format.mantissa_bits() > 0 =>
@@ -152,7 +156,8 @@ impl EncodeKernel {
             addends,
             parity,
             sticky,
-            infinity_rank: format.top_rank(overflow),
+            largest_rank: format.largest_rank() as u8,
+            infinity_rank: format.top_rank(overflow) + format.extra_ranks(true),
             nan_rank: format.nan_rank(),
         }
     }
@@ -328,7 +333,10 @@ impl EncodeKernel {
         let negative = (signs & may_be_negative).cast_signed().simd_lt(0);
         let unsigned = match self.family {
             Family::PowerOfTwo => return ranks,
-            Family::Integer => return negative.select(!ranks + 1, ranks),
+            Family::Integer => {
+                let negated = (!ranks + 1) & (self.sign_bit | (self.sign_bit - 1));
+                return negative.select(negated, ranks.min(self.largest_rank));
+            }
             Family::Binary => ranks,
             Family::Tapered => ranks ^ look_up_in_row(simd, TAPERED_FLIPS, (ranks >> 3) & 15),
         };

@@ -39,6 +39,7 @@ impl Shape {
         let reading = match format.family {
             Family::Binary if format.bits() == 8 && format.mantissa_bits() <= 3 => Reading::Fields,
             Family::Binary | Family::Tapered => Reading::Table,
+            Family::Integer if format.bits() <= 4 => Reading::Table,
             Family::Integer => Reading::Integer,
             Family::PowerOfTwo => Reading::Exponent,
         };
@@ -46,7 +47,8 @@ impl Shape {
             reading,
             bits: format.bits(),
             stored_bits,
-            negative_zero: format.has_negative_zero(),
+            // A table of 16 holds every code, so such formats can share their loops.
+            negative_zero: format.has_negative_zero() || format.bits() <= 4,
             streamed: false,
         }
     }
@@ -66,11 +68,18 @@ pub(super) struct Tables {
     rebias: u8,
 }
 
-static BUILT_IN: [(FloatFormat, Tables); FloatFormat::ALL.len() + 1] = {
+const FLOATS: usize = FloatFormat::ALL.len();
+
+static BUILT_IN: [(FloatFormat, Tables); FLOATS + FloatFormat::INTEGERS.len() + 1] = {
     let mut rows = [(FloatFormat::MXINT8, Tables::new(FloatFormat::MXINT8)); _];
     let mut index = 0;
-    while index < FloatFormat::ALL.len() {
-        rows[index] = (FloatFormat::ALL[index], Tables::new(FloatFormat::ALL[index]));
+    while index < FLOATS + FloatFormat::INTEGERS.len() {
+        let format = if index < FLOATS {
+            FloatFormat::ALL[index]
+        } else {
+            FloatFormat::INTEGERS[index - FLOATS]
+        };
+        rows[index] = (format, Tables::new(format));
         index += 1;
     }
     rows
@@ -111,9 +120,13 @@ impl Tables {
             // The least value and NaN both have the top mantissa bit set.
             let low = codes << 7;
             return [codes >> 1, (codes + 1).simd_lt(2).select(low | 0x40, low)];
-        } else if bits <= 4 || (bits <= 6 && widest) {
-            // One shuffle reaches the negative codes too.
-            return self.look_up(simd, codes & (u8::MAX >> (8 - bits)), if widest { 4 } else { 1 });
+        } else if bits <= 4 || (bits <= 6 && widest) || (bits < 8 && reading == Reading::Integer) {
+            // The table reaches the negative codes too.
+            return self.look_up(
+                simd,
+                codes & (u8::MAX >> (8 - bits)),
+                (1_usize << bits).div_ceil(16),
+            );
         }
         let sign_bit = 1 << (bits - 1);
         let [high, low] = match reading {

@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 
-use tensorbits_minifloat::scaled::{DecodeKernel, Scales};
-use tensorbits_minifloat::{FloatType, FloatsMut, packed_len, unpack_into};
+use tensorbits_minifloat::scaled::DecodeKernel;
+use tensorbits_minifloat::{FloatType, FloatsMut, convert, packed_len, unpack_into};
 
+use super::extras::{PanelFactors, needs_restoring};
 use super::panel::{Panel, copy_rows};
 use super::partition::{Partition, Region, relative};
-use super::{Buffer, Scaler};
+use super::scaler::FactorScratch;
+use super::{Buffer, Buffers, LANES, Scaler, WHOLE};
 use crate::geometry::Geometry;
 use crate::parallel::{self, take};
-
-const WHOLE: &str = "the geometry counts whole values";
 
 /// One call's checked options.
 #[derive(Clone, Copy)]
@@ -27,17 +27,17 @@ struct Worker<'a> {
     scaler: Scaler,
     partition: Partition,
     decoder: DecodeKernel<'a>,
-    data: &'a [u8],
-    scales: &'a [u8],
+    parts: Buffers<&'a [u8]>,
     target: FloatType,
     streamed: bool,
 }
 
 #[derive(Default)]
 struct Scratch {
-    multipliers: Buffer<f32>,
-    spread: Buffer<f32>,
+    factors: FactorScratch,
+    spread: [Buffer<f32>; 2],
     padded: [Buffer<u8>; 2],
+    elements: Buffer<f32>,
 }
 
 thread_local! {
@@ -47,26 +47,28 @@ thread_local! {
 
 impl Dequantize {
     /// The lengths must fit the geometry.
-    pub(crate) fn run(self, data: &[u8], scales: &[u8], out: FloatsMut<'_>) {
+    pub(crate) fn run(self, parts: Buffers<&[u8]>, out: FloatsMut<'_>) {
         let Geometry { bits, last_dim, values, .. } = self.geometry;
         if let Some(geometry) = self.geometry.unpacked() {
             let mut codes = vec![0; values];
             for (row, codes) in
-                data.chunks(packed_len(last_dim, bits)).zip(codes.chunks_mut(last_dim))
+                parts.codes.chunks(packed_len(last_dim, bits)).zip(codes.chunks_mut(last_dim))
             {
                 unpack_into(row, bits, codes).expect(WHOLE);
             }
-            return Self { geometry, ..self }.run(&codes, scales, out);
+            return Self { geometry, ..self }.run(Buffers { codes: &codes, ..parts }, out);
         } else if values == 0 {
             return;
         }
-        DecodeKernel::with(self.scaler.element, bits, |decoder| {
+        DecodeKernel::with(self.scaler.scheme.element(), bits, |decoder| {
             let worker = Worker {
                 scaler: self.scaler,
-                partition: Partition::for_one_pass(self.geometry),
+                partition: Partition::for_one_pass(
+                    self.geometry,
+                    needs_restoring(self.scaler.scheme),
+                ),
                 decoder,
-                data,
-                scales,
+                parts,
                 target: out.float_type(),
                 streamed: out.is_streamed(),
             };
@@ -95,32 +97,52 @@ impl Worker<'_> {
         let mut out = FloatsMut::from_bytes(self.target, out).expect(WHOLE).streamed(self.streamed);
         let first = partition.values(&job.rows, &job.columns).start;
         for cell in partition.cells(job) {
-            let (stored, count) = match partition.geometry.scale_size {
-                0 => (self.scales, 1),
-                _ => (&self.scales[partition.scale_bytes(&cell)], partition.blocks(&cell)),
+            let range = |part| partition.geometry.bytes_of(part, cell.blocks.clone());
+            let stored = match partition.geometry.scale_size {
+                0 => self.parts,
+                _ => self.parts.map_buffers(|part, bytes| &bytes[range(part)]),
             };
-            let multipliers = scratch.multipliers.get(count);
-            self.scaler.multipliers(stored, multipliers);
+            let factors = self.scaler.factors(&stored, &mut scratch.factors);
             for panel in partition.panels(&cell) {
                 let out = out.slice(relative(partition.values(&panel.rows, &panel.columns), first));
-                let scales = panel.spread(partition, multipliers, &mut scratch.spread);
-                self.panel(&panel, scales, out, &mut scratch.padded);
+                let factors = PanelFactors::new(partition, &panel, factors, &mut scratch.spread);
+                let decode = |codes: &[u8], out: FloatsMut<'_>| {
+                    self.decode(codes, factors, out, &mut scratch.elements);
+                };
+                self.panel(&panel, decode, out, &mut scratch.padded);
             }
         }
     }
 
+    fn decode(
+        &self,
+        codes: &[u8],
+        factors: PanelFactors<'_>,
+        out: FloatsMut<'_>,
+        elements: &mut Buffer<f32>,
+    ) {
+        if !needs_restoring(self.scaler.scheme) {
+            self.decoder.run(codes, Some(factors.multipliers), out);
+            return;
+        }
+        let elements = elements.get(out.len().next_multiple_of(LANES));
+        self.decoder.run(codes, None, (&mut elements[..out.len()]).into());
+        factors.restore(self.scaler.scheme, elements);
+        convert(&elements[..out.len()], out).expect(WHOLE);
+    }
+
+    /// Lends `decode` the panel's codes and values with its rows padded.
     fn panel(
         &self,
         panel: &Panel,
-        scales: Scales<'_>,
+        decode: impl FnOnce(&[u8], FloatsMut<'_>),
         out: FloatsMut<'_>,
         [padded_codes, padded_values]: &mut [Buffer<u8>; 2],
     ) {
         let geometry = &self.partition.geometry;
-        let codes = &self.data[self.partition.bytes(&panel.rows, &panel.columns)];
+        let codes = &self.parts.codes[self.partition.bytes(&panel.rows, &panel.columns)];
         if panel.is_contiguous() || panel.rows.len() == 1 {
-            self.decoder.run(codes, Some(scales), out);
-            return;
+            return decode(codes, out);
         }
         let (width, size) = (panel.columns.len(), self.target.size());
         let pitch = packed_len(panel.stride, geometry.bits);
@@ -134,7 +156,7 @@ impl Worker<'_> {
         );
         let values = padded_values.get(panel.len() * size);
         let padded = FloatsMut::from_bytes(self.target, values).expect(WHOLE);
-        self.decoder.run(padded_codes, Some(scales), padded);
+        decode(padded_codes, padded);
         copy_rows(
             values,
             panel.stride * size,

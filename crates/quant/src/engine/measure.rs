@@ -1,22 +1,45 @@
 //! Comparing a panel with its dequantised values.
 
-use fearless_simd::dispatch;
+use bytemuck::cast_slice;
 use fearless_simd::prelude::*;
-use tensorbits_minifloat::scaled::Scales;
-use tensorbits_simd::lanes::load;
-use tensorbits_simd::level;
+use fearless_simd::{dispatch, f32x16, u32x16};
+use tensorbits_minifloat::scaled::{Scales, stage};
+use tensorbits_minifloat::{Floats, largest_magnitude};
+use tensorbits_simd::{Buffer, level, pieces};
 
-use super::normaliser;
+use super::partition::PANEL;
+use super::{LANES, load_lanes, normaliser, scale_lanes};
 use crate::ErrorFigures;
 
-/// Sums run in this many lanes at every vector width, so that they round alike.
-const LANES: usize = 16;
+/// The figures of any `decoded` values, as many as the `originals`. None counts as saturated.
+pub(crate) fn compare(originals: Floats<'_>, decoded: Floats<'_>) -> ErrorFigures {
+    let mut total = ErrorFigures::default();
+    let mut buffers: [Buffer<f32>; 2] = Default::default();
+    for range in pieces(0..originals.len(), PANEL) {
+        let mut staged = buffers.each_mut().map(|it| it.get(range.len().next_multiple_of(LANES)));
+        for (staged, values) in staged.iter_mut().zip([originals, decoded]) {
+            let (front, padding) = staged.split_at_mut(range.len());
+            stage(values.slice(range.clone()), front);
+            padding.fill(0.0);
+        }
+        let comparison = Comparison {
+            originals: cast_slice(staged[0]),
+            decoded: staged[1],
+            multipliers: Scales::Uniform(1.0),
+            range: [f32::NEG_INFINITY, f32::INFINITY],
+            normaliser: normaliser((largest_magnitude(&*staged[0]) as f32).to_bits()),
+        };
+        total.merge(ErrorFigures { count: range.len() as u64, ..comparison.figures() });
+    }
+    total
+}
 
 pub(super) struct Comparison<'a> {
     pub(super) originals: &'a [u8],
     pub(super) decoded: &'a [f32],
     pub(super) multipliers: Scales<'a>,
-    pub(super) largest_element: f32,
+    /// The lowest and the largest element.
+    pub(super) range: [f32; 2],
     /// Applied before squaring, and taken out again in f64.
     pub(super) normaliser: f32,
 }
@@ -40,55 +63,34 @@ impl Comparison<'_> {
 
     #[inline(always)]
     fn figures_with<S: Simd>(&self, simd: S) -> ErrorFigures {
-        let (lanes, vectors) = (S::f32s::LEN, LANES / S::f32s::LEN);
-        let (zero, none) = (S::f32s::splat(simd, 0.0), S::u32s::splat(simd, 0));
-        let (mut signal, mut noise, mut largest_error) = ([zero; 4], [zero; 4], zero);
-        let (mut saturated, mut flushed) = (none, none);
-        let pairs = self
-            .originals
-            .as_chunks::<{ 4 * LANES }>()
-            .0
-            .iter()
-            .zip(self.decoded.as_chunks::<LANES>().0);
+        let zero = f32x16::splat(simd, 0.0);
+        let [mut signal, mut noise, mut largest_error] = [zero; 3];
+        let [mut saturated, mut flushed] = [u32x16::splat(simd, 0); 2];
+        let pairs = self.originals.as_chunks().0.iter().zip(self.decoded.as_chunks::<LANES>().0);
         for (index, (originals, decoded)) in pairs.enumerate() {
-            for k in 0..vectors {
-                let original = load(simd, &originals[4 * k * lanes..]).bitcast::<S::f32s>().abs();
-                let decoded = S::f32s::from_slice(simd, &decoded[k * lanes..][..lanes]).abs();
-                let multiplier = scale_vector(simd, self.multipliers, index * LANES + k * lanes);
-                let error = original - decoded;
-                let (size, miss) = (original * self.normaliser, error * self.normaliser);
-                signal[k] += size * size;
-                noise[k] += miss * miss;
-                largest_error = largest_error.max(error.abs());
-                let beyond = original.simd_gt(multiplier * self.largest_element);
-                saturated = beyond.select(saturated + 1, saturated);
-                flushed =
-                    (decoded.simd_eq(zero) & original.simd_gt(zero)).select(flushed + 1, flushed);
-            }
+            let original = load_lanes(simd, originals);
+            let decoded = f32x16::load_array_ref(simd, decoded);
+            let multiplier = scale_lanes(simd, self.multipliers, index * LANES);
+            let error = original - decoded;
+            let size = original * self.normaliser;
+            let miss = error * self.normaliser;
+            signal += size * size;
+            noise += miss * miss;
+            largest_error = largest_error.max(error.abs());
+            let is_beyond = original.simd_lt(multiplier * self.range[0])
+                | original.simd_gt(multiplier * self.range[1]);
+            saturated = is_beyond.select(saturated + 1, saturated);
+            flushed = (decoded.simd_eq(zero) & original.simd_ne(zero)).select(flushed + 1, flushed);
         }
-        let mut totals = [0.0; 2];
-        for (total, sums) in totals.iter_mut().zip([signal, noise]) {
-            for sum in &sums[..vectors] {
-                *total = sum.as_slice().iter().fold(*total, |total, &lane| total + f64::from(lane));
-            }
-        }
+        let total = |sums: f32x16<S>| sums.iter().fold(0.0, |total, &lane| total + f64::from(lane));
         let squared_normaliser = f64::from(self.normaliser) * f64::from(self.normaliser);
         ErrorFigures {
             count: 0,
-            signal: totals[0] / squared_normaliser,
-            noise: totals[1] / squared_normaliser,
+            signal: total(signal) / squared_normaliser,
+            noise: total(noise) / squared_normaliser,
             largest_error: largest_error.reduce_max().into(),
             saturated: saturated.reduce_sum().into(),
             flushed: flushed.reduce_sum().into(),
         }
-    }
-}
-
-/// The scales of the vector that starts at value `start`.
-#[inline(always)]
-pub(super) fn scale_vector<S: Simd>(simd: S, scales: Scales<'_>, start: usize) -> S::f32s {
-    match scales {
-        Scales::Each(scales) => S::f32s::from_slice(simd, &scales[start..][..S::f32s::LEN]),
-        _ => S::f32s::splat(simd, scales.at(start)),
     }
 }

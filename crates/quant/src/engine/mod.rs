@@ -4,24 +4,63 @@
 //! scales are worked out together. A *panel* is as much of a cell as fits the L1 cache, as f32 with
 //! each row padded to whole vectors, which is what the element kernels see. Small blocks make cells
 //! of one panel, so their values come from memory once.
+//!
+//! Where a scheme has sub-blocks, those are what the engine calls blocks.
 
-mod contest;
+mod chooser;
 mod dequantize;
+mod encode;
+mod extras;
 mod maxima;
 mod measure;
 mod panel;
 mod partition;
+mod precision;
 mod quantize;
+mod recipe;
 mod scaler;
-mod search;
+pub(crate) mod search;
 
+pub(crate) use chooser::Chooser;
 pub(crate) use dequantize::Dequantize;
-pub(crate) use quantize::{Quantize, Refused};
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+pub(crate) use measure::compare;
+pub(crate) use precision::Ceiling;
+pub(crate) use quantize::{Quantize, Refused, Steps};
+pub(crate) use recipe::Recipe;
 pub(crate) use scaler::Scaler;
+use tensorbits_minifloat::scaled::Scales;
 use tensorbits_simd::Buffer;
+
+use crate::{Parts, TensorScale};
+
+/// The buffers of a tensor, or the share of them that belongs to a job or a cell.
+pub(crate) type Buffers<T> = Parts<T, TensorScale>;
+
+/// Sums run in this many lanes at every vector width, so that they round alike.
+const LANES: usize = 16;
+
+const WHOLE: &str = "the geometry counts whole values";
 
 /// A power of two that brings the f32 with these bits near 1, so that squares of values up to it
 /// neither overflow nor vanish.
+#[inline(always)]
 fn normaliser(bits: u32) -> f32 {
     f32::from_bits((254 - (bits >> 23).clamp(1, 253)) << 23)
+}
+
+/// The f32s in `bytes`.
+#[inline(always)]
+fn load_lanes<S: Simd>(simd: S, bytes: &[u8; 4 * LANES]) -> f32x16<S> {
+    f32x16::load_array(simd, bytemuck::cast(*bytes))
+}
+
+/// The scales of the [`LANES`] values from `start` on.
+#[inline(always)]
+fn scale_lanes<S: Simd>(simd: S, scales: Scales<'_>, start: usize) -> f32x16<S> {
+    match scales {
+        Scales::Each(scales) => f32x16::from_slice(simd, &scales[start..][..LANES]),
+        _ => f32x16::splat(simd, scales.at(start)),
+    }
 }

@@ -12,7 +12,7 @@ use crate::geometry::Geometry;
 use crate::parallel::JOB;
 
 /// The values in a panel: 16 KiB of f32.
-const PANEL: usize = 4096;
+pub(super) const PANEL: usize = 4096;
 /// Blocks down the columns take panels this wide, so that memory is read in long runs.
 const COLUMN_STRIP: usize = 512;
 
@@ -22,6 +22,9 @@ pub(super) struct Region {
     pub(super) bands: Range<usize>,
     pub(super) rows: Range<usize>,
     pub(super) columns: Range<usize>,
+    /// Counted through the tensor, in the order of the scales.
+    pub(super) blocks: Range<usize>,
+    blocks_across: usize,
 }
 
 /// The sizes that a geometry is cut into.
@@ -39,19 +42,23 @@ pub(super) struct Partition {
 
 impl Partition {
     /// Cells that stay in cache from the pass that finds their maxima to the one that encodes them.
-    /// The tensor must not be empty.
-    pub(super) fn for_two_passes(geometry: Geometry) -> Self {
-        match (geometry.block_rows, geometry.block_columns) {
-            (2.., 1) => Self::new(geometry, COLUMN_STRIP, 32 * COLUMN_STRIP),
-            (2.., _) => Self::new(geometry, 8 * PANEL, PANEL),
-            _ => Self::new(geometry, PANEL, PANEL),
-        }
+    /// With `whole_blocks`, each is one panel. The tensor must not be empty.
+    pub(super) fn for_two_passes(geometry: Geometry, whole_blocks: bool) -> Self {
+        let (cell_width, panel_values) = match (geometry.block_rows, geometry.block_columns) {
+            (33.., 1) if whole_blocks => (COLUMN_STRIP / 4, usize::MAX),
+            (2.., 1) => (COLUMN_STRIP, 32 * COLUMN_STRIP),
+            (2.., _) => (8 * PANEL, PANEL),
+            _ => (PANEL, PANEL),
+        };
+        Self::new(geometry, cell_width, if whole_blocks { usize::MAX } else { panel_values })
     }
 
-    /// Cells so wide that memory is written in order. The tensor must not be empty.
-    pub(super) fn for_one_pass(geometry: Geometry) -> Self {
+    /// Cells so wide that memory is written in order. If `staged`, panels still fit the L1 cache.
+    /// The tensor must not be empty.
+    pub(super) fn for_one_pass(geometry: Geometry, staged: bool) -> Self {
         let has_scale_each = geometry.block_rows > 1 && !geometry.block_columns.is_multiple_of(16);
-        Self::new(geometry, 8 * PANEL, if has_scale_each { PANEL } else { 8 * PANEL })
+        let cell_width = if staged && geometry.block_rows == 1 { PANEL } else { 8 * PANEL };
+        Self::new(geometry, cell_width, if has_scale_each || staged { PANEL } else { 8 * PANEL })
     }
 
     fn new(geometry: Geometry, cell_width: usize, panel_values: usize) -> Self {
@@ -63,8 +70,8 @@ impl Partition {
             _ => 1,
         };
         // Cells start on a block and on a byte.
-        let unit =
-            block_columns.saturating_mul(if block_columns.is_multiple_of(8) { 1 } else { 8 });
+        let blocks = if block_columns.is_multiple_of(8) { 1 << geometry.group_log2 } else { 8 };
+        let unit = block_columns.saturating_mul(blocks);
         let cell_columns = unit * (cell_width / unit).max(1);
         let stacks_rows = block_rows == 1 && columns <= cell_columns;
         let stride = columns.next_multiple_of(grain.max(16));
@@ -100,12 +107,22 @@ impl Partition {
     ) -> impl Iterator<Item = Region> {
         pieces(bands, height).flat_map(move |bands| {
             let rows = self.first_row(bands.start)..self.first_row(bands.end);
-            pieces(columns.clone(), width).map(move |columns| Region {
-                bands: bands.clone(),
-                rows: rows.clone(),
-                columns,
+            pieces(columns.clone(), width).map(move |columns| {
+                let blocks_across = self.blocks_in(columns.len());
+                let first = bands.start * self.blocks_per_band + self.blocks_in(columns.start);
+                let blocks = first..first + bands.len() * blocks_across;
+                Region { bands: bands.clone(), rows: rows.clone(), columns, blocks, blocks_across }
             })
         })
+    }
+
+    /// The blocks that the first `columns` columns meet. A division would show in the time of a cell.
+    #[inline]
+    fn blocks_in(&self, columns: usize) -> usize {
+        match self.geometry.block_columns {
+            size if size.is_power_of_two() => (columns + (size - 1)) >> size.trailing_zeros(),
+            size => columns.div_ceil(size),
+        }
     }
 
     fn first_row(&self, band: usize) -> usize {
@@ -119,9 +136,12 @@ impl Partition {
     }
 
     pub(super) fn panels(&self, cell: &Region) -> impl Iterator<Item = Panel> {
-        let padded = |width: usize| width.next_multiple_of(self.grain.max(16));
-        let height = self.panel_values / padded(cell.columns.len().min(self.panel_values));
-        let per_band = self.blocks_across(cell);
+        let padded = |width: usize| (width + (self.grain.max(16) - 1)) & !(self.grain.max(16) - 1);
+        let height = match cell.rows.len() {
+            1 => 1,
+            _ => self.panel_values / padded(cell.columns.len().min(self.panel_values)),
+        };
+        let per_band = cell.blocks_across;
         pieces(cell.rows.clone(), height).flat_map(move |rows| {
             pieces(cell.columns.clone(), self.panel_values).map(move |columns| Panel {
                 stride: padded(columns.len()),
@@ -138,21 +158,6 @@ impl Partition {
     pub(super) fn granules_are_blocks(&self) -> bool {
         let Geometry { block_rows, block_columns, .. } = self.geometry;
         block_rows == 1 && block_columns == self.grain && self.grain > 1
-    }
-
-    fn blocks_across(&self, region: &Region) -> usize {
-        region.columns.len().div_ceil(self.geometry.block_columns)
-    }
-
-    pub(super) fn blocks(&self, region: &Region) -> usize {
-        region.bands.len() * self.blocks_across(region)
-    }
-
-    pub(super) fn scale_bytes(&self, region: &Region) -> Range<usize> {
-        let Geometry { block_columns, scale_size, .. } = self.geometry;
-        let first =
-            region.bands.start * self.blocks_per_band + region.columns.start / block_columns;
-        first * scale_size..(first + self.blocks(region)) * scale_size
     }
 
     /// How far ahead of `panel` lie as many values that will be read soon: its share of the next

@@ -2,33 +2,40 @@
 
 use std::cell::RefCell;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use tensorbits_minifloat::scaled::{
-    DecodeKernel, EncodeInput, EncodeKernel, Scales, Scaling, Upcoming, fill_random,
-};
+use tensorbits_minifloat::scaled::{DecodeKernel, EncodeKernel, Upcoming};
 use tensorbits_minifloat::{FloatType, Floats, Overflow, Rounding, pack_into, packed_len};
 use tensorbits_simd::lanes::EXPONENT;
 
-use super::measure::Comparison;
-use super::panel::{Panel, copy_rows};
+use super::encode::{CellScratch, PanelEncoder, PanelScratch};
+use super::panel::Panel;
 use super::partition::{Partition, Region, relative};
-use super::scaler::reciprocals;
-use super::search::Search;
-use super::{Buffer, Scaler, maxima, normaliser};
+use super::search::{Cell, Search};
+use super::{Buffer, Buffers, Chooser, maxima};
 use crate::geometry::Geometry;
-use crate::parallel::{self, take};
+use crate::parallel::{self, JOB, take};
 use crate::{ErrorFigures, ScaleRule, ScaleType};
 
 /// A value was not finite, or was an f64 beyond the range of f32.
 pub(crate) struct Refused;
 
+/// Which of its two steps a call takes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Steps {
+    ChooseScales,
+    /// The buffers hold the scales already.
+    Encode,
+    Both,
+}
+
 /// One call's checked options.
 #[derive(Clone, Copy)]
-pub(crate) struct Quantize {
+pub(crate) struct Quantize<'a> {
     pub(crate) geometry: Geometry,
-    pub(crate) scaler: Scaler,
-    pub(crate) rule: ScaleRule,
+    pub(crate) chooser: Chooser,
     pub(crate) rounding: Rounding,
+    pub(crate) steps: Steps,
+    /// For `search`, a weight for each place on the last axis.
+    pub(crate) importance: Option<&'a [f32]>,
     /// The magnitude that a scale for the whole tensor is chosen for.
     pub(crate) largest: f32,
     pub(crate) measure: bool,
@@ -37,13 +44,12 @@ pub(crate) struct Quantize {
 
 /// What all jobs of a call share.
 struct Worker<'a> {
-    task: Quantize,
-    partition: Partition,
+    task: &'a Quantize<'a>,
+    partition: &'a Partition,
     values: Floats<'a>,
-    encoder: EncodeKernel,
-    decoder: DecodeKernel<'a>,
+    encoder: PanelEncoder<'a>,
     /// The stored scale, if all blocks have the same.
-    shared: Option<&'a [u8]>,
+    shared: Option<Buffers<&'a [u8]>>,
 }
 
 #[derive(Default)]
@@ -51,19 +57,10 @@ struct Scratch {
     staging: [Buffer<f32>; 2],
     granules: Buffer<u32>,
     maxima: Buffer<u32>,
-    multipliers: Buffer<f32>,
-    reciprocals: Buffer<f32>,
+    wanted: Buffer<f32>,
     search: Search,
+    cell: CellScratch,
     panel: PanelScratch,
-}
-
-#[derive(Default)]
-struct PanelScratch {
-    spread: Buffer<f32>,
-    random: Buffer<u32>,
-    codes: Buffer<u8>,
-    cleaned: Buffer<f32>,
-    decoded: Buffer<f32>,
 }
 
 thread_local! {
@@ -71,29 +68,20 @@ thread_local! {
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
-/// The scales of a cell, ready for its panels.
-struct CellScales<'a> {
-    cell: &'a Region,
-    /// Not filled in if the reciprocals are all that is needed.
-    multipliers: &'a [f32],
-    /// Set for powers of two, which are faster to multiply by.
-    reciprocals: Option<&'a [f32]>,
-    any_nan: bool,
-    largest_bits: u32,
-}
-
-impl Quantize {
+impl Quantize<'_> {
     /// The lengths must fit the geometry.
     pub(crate) fn run(
-        self,
+        &self,
         values: Floats<'_>,
-        data: &mut [u8],
-        scales: &mut [u8],
+        mut parts: Buffers<&mut [u8]>,
     ) -> Result<ErrorFigures, Refused> {
         let Geometry { bits, last_dim, scale_size, .. } = self.geometry;
+        let scheme = self.chooser.scaler.scheme;
+        let mut data = std::mem::take(&mut parts.codes);
         if let Some(geometry) = self.geometry.unpacked() {
             let mut codes = vec![0; values.len()];
-            let figures = Self { geometry, ..self }.run(values, &mut codes, scales)?;
+            let unpacked = Buffers { codes: &mut codes[..], ..parts.slices_mut() };
+            let figures = Self { geometry, ..*self }.run(values, unpacked)?;
             for (codes, row) in
                 codes.chunks(last_dim).zip(data.chunks_mut(packed_len(last_dim, bits)))
             {
@@ -101,37 +89,38 @@ impl Quantize {
             }
             return Ok(figures);
         }
-        if scale_size == 0 || values.is_empty() {
-            for stored in scales.chunks_mut(self.scaler.scale_type.size()) {
-                self.scaler.choose(self.rule, &[self.largest.to_bits()], &mut [0.0], stored);
+        if (scale_size == 0 || values.is_empty()) && self.steps != Steps::Encode {
+            for stored in parts.scales.chunks_mut(scheme.scale_type().size()) {
+                self.chooser.choose(&[self.largest.to_bits()], &mut [0.0], stored);
             }
+            parts.zero_points.iter_mut().for_each(|zero_points| zero_points.fill(0));
         }
         if values.is_empty() {
             return Ok(ErrorFigures::default());
         }
-        let (shared, mut scales) =
-            if scale_size == 0 { (Some(&*scales), &mut [][..]) } else { (None, scales) };
+        let mut none = Buffers::new(&mut [][..], &mut [][..]);
+        let (shared, stored) = match scale_size {
+            0 => (Some(parts.slices()), &mut none),
+            _ => (None, &mut parts),
+        };
 
-        let element = self.scaler.element;
-        DecodeKernel::with(element, bits, |decoder| {
-            let worker = Worker {
-                task: self,
-                partition: Partition::for_two_passes(self.geometry),
-                values,
-                encoder: EncodeKernel::new(element, self.rounding, Overflow::Saturate, bits),
-                decoder,
-                shared,
-            };
-            let (partition, mut data) = (&worker.partition, data);
+        let partition = &Partition::for_two_passes(self.geometry, self.reads_whole_blocks());
+        DecodeKernel::with(scheme.element(), bits, |decoder| {
+            let encoder =
+                EncodeKernel::new(scheme.element(), self.rounding, Overflow::Saturate, bits);
+            let encoder = PanelEncoder { task: self, partition, encoder, decoder };
+            let worker = Worker { task: self, partition, values, encoder, shared };
             let jobs = partition.jobs().map(|job| {
                 let data = take(&mut data, partition.bytes(&job.rows, &job.columns).len());
-                (data, take(&mut scales, partition.scale_bytes(&job).len()), job)
+                let len = |part| self.geometry.bytes_of(part, job.blocks.clone()).len();
+                let stored = stored.as_mut().map_buffers(|part, rest| take(rest, len(part)));
+                (data, stored.with_tensor_scale(None), job)
             });
             parallel::fold(
                 self.threads && parallel::worthwhile(values.len()),
                 jobs,
-                |(data, scales, job)| {
-                    SCRATCH.with_borrow_mut(|scratch| worker.job(&job, data, scales, scratch))
+                |(data, stored, job)| {
+                    SCRATCH.with_borrow_mut(|scratch| worker.job(&job, data, stored, scratch))
                 },
                 |mut total, figures| {
                     total.merge(figures);
@@ -140,6 +129,12 @@ impl Quantize {
             )
         })
     }
+
+    /// Whether the scales depend on more than the maxima, so that a cell must be one panel.
+    fn reads_whole_blocks(&self) -> bool {
+        self.steps != Steps::Encode
+            && (self.chooser.rule == ScaleRule::Search || self.chooser.fits_lines())
+    }
 }
 
 impl Worker<'_> {
@@ -147,30 +142,35 @@ impl Worker<'_> {
         &self,
         job: &Region,
         data: &mut [u8],
-        scales: &mut [u8],
+        mut stored: Buffers<&mut [u8]>,
         scratch: &mut Scratch,
     ) -> Result<ErrorFigures, Refused> {
-        let partition = &self.partition;
-        let first_scale = partition.scale_bytes(job).start;
         let mut figures = ErrorFigures::default();
-        for cell in partition.cells(job) {
-            let stored = &mut scales[relative(partition.scale_bytes(&cell), first_scale)];
-            self.cell(job, &cell, data, stored, scratch, &mut figures)?;
+        let outcome = self.partition.cells(job).try_for_each(|cell| {
+            let blocks = relative(cell.blocks.clone(), job.blocks.start);
+            let range = |part| self.task.geometry.bytes_of(part, blocks.clone());
+            let stored = stored.slices_mut().map_buffers(|part, bytes| &mut bytes[range(part)]);
+            self.cell(job, &cell, data, stored, scratch, &mut figures)
+        });
+        if job.rows.len() * job.columns.len() > 4 * JOB {
+            // Only huge blocks make such jobs, and a thread should not keep room for them.
+            *scratch = Scratch::default();
         }
-        Ok(figures)
+        outcome.map(|()| figures)
     }
 
+    #[inline]
     fn cell(
         &self,
         job: &Region,
         cell: &Region,
         data: &mut [u8],
-        stored: &mut [u8],
+        mut stored: Buffers<&mut [u8]>,
         scratch: &mut Scratch,
         figures: &mut ErrorFigures,
     ) -> Result<(), Refused> {
-        let (partition, scaler) = (&self.partition, &self.task.scaler);
-        let maxima = scratch.maxima.get(partition.blocks(cell));
+        let Self { task, partition, .. } = *self;
+        let maxima = scratch.maxima.get(cell.blocks.len());
         if !partition.granules_are_blocks() {
             maxima.fill(0);
         }
@@ -184,35 +184,34 @@ impl Worker<'_> {
         }
         let values = last.stage(partition, self.values, &mut scratch.staging);
         let largest_bits = maxima::raise(partition, &last, values, &mut scratch.granules, maxima);
+
+        if self.shared.is_none() && task.steps != Steps::Encode {
+            if !task.chooser.fits_lines() {
+                task.chooser.choose(maxima, scratch.wanted.get(maxima.len()), stored.scales);
+            }
+            if task.reads_whole_blocks() {
+                let cell = Cell { partition, panel: &last, values, maxima };
+                scratch.search.run(&task.chooser, &cell, task.importance, &mut stored);
+            }
+        }
+        let stored = self.shared.unwrap_or_else(|| stored.slices());
         if largest_bits >= f32::MAX.to_bits() {
-            self.admit(cell, largest_bits)?;
+            self.check_extremes(cell, maxima, stored.scales)?;
+        }
+        if task.steps == Steps::ChooseScales {
+            return Ok(());
         }
 
-        let multipliers =
-            scratch.multipliers.get(if self.shared.is_some() { 1 } else { maxima.len() });
-        if self.shared.is_none() {
-            scaler.choose(self.task.rule, maxima, multipliers, stored);
-        }
-        if self.task.rule == ScaleRule::Search {
-            scratch.search.improve(partition, &last, scaler, (values, maxima), stored);
-        }
-        let stored = self.shared.unwrap_or(stored);
-        let reciprocals = (scaler.scale_type == ScaleType::E8M0).then(|| {
-            let out = scratch.reciprocals.get(stored.len());
-            reciprocals(stored, out);
-            &*out
-        });
-        let any_nan =
-            reciprocals.is_some() && (largest_bits >= EXPONENT || self.shared == Some(&[u8::MAX]));
-        if reciprocals.is_none() || any_nan || self.task.measure {
-            scaler.multipliers(stored, multipliers);
-        }
-        let scales = CellScales { cell, multipliers, reciprocals, any_nan, largest_bits };
-
+        let scales = self.encoder.cell_scales(&stored, largest_bits, &mut scratch.cell);
         let first_byte = partition.bytes(&job.rows, &job.columns).start;
         let mut encode = |panel: &Panel, values: &[u8]| {
             let out = &mut data[relative(partition.bytes(&panel.rows, &panel.columns), first_byte)];
-            self.panel(panel, values, &scales, out, &mut scratch.panel, figures);
+            let source = self.values.slice(partition.values(&panel.rows, &panel.columns));
+            let input = (values, Upcoming::after(source, partition.lookahead(cell, panel)));
+            if let Some(lost) = self.encoder.encode(panel, input, &scales, out, &mut scratch.panel)
+            {
+                figures.merge(lost);
+            }
         };
         encode(&last, values);
         if (&last.rows, &last.columns) != (&cell.rows, &cell.columns) {
@@ -225,13 +224,15 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// Decides on a cell whose largest magnitude is the largest f32 or worse.
+    /// Refuses a cell that holds an f64 beyond the range of f32, or a value that is not finite in a
+    /// block whose scale does not say so.
     #[cold]
-    fn admit(&self, cell: &Region, largest_bits: u32) -> Result<(), Refused> {
-        // A scale that was chosen beforehand cannot mark the block.
-        let marks_nan = self.task.scaler.scale_type == ScaleType::E8M0
-            && !self.task.measure
-            && self.shared.is_none_or(|stored| stored == [u8::MAX]);
+    fn check_extremes(&self, cell: &Region, maxima: &[u32], scales: &[u8]) -> Result<(), Refused> {
+        let can_mark =
+            self.task.chooser.scaler.scheme.scale_type() == ScaleType::E8M0 && !self.task.measure;
+        let mut blocks = maxima.iter().zip(scales.iter().cycle());
+        let are_marked =
+            blocks.all(|(&maximum, &code)| maximum < EXPONENT || (can_mark && code == u8::MAX));
         // Staging turns an f64 that is too large into the largest f32.
         let clipped = self.values.float_type() == FloatType::F64
             && cell.rows.clone().any(|row| {
@@ -239,77 +240,6 @@ impl Worker<'_> {
                 let beyond = f64::from(f32::MAX).next_up()..f64::INFINITY;
                 indexes.any(|index| beyond.contains(&self.values.value(index).abs()))
             });
-        if clipped || (largest_bits >= EXPONENT && !marks_nan) { Err(Refused) } else { Ok(()) }
+        if clipped || !are_marked { Err(Refused) } else { Ok(()) }
     }
-
-    fn panel(
-        &self,
-        panel: &Panel,
-        values: &[u8],
-        scales: &CellScales<'_>,
-        out: &mut [u8],
-        scratch: &mut PanelScratch,
-        figures: &mut ErrorFigures,
-    ) {
-        let (partition, bits) = (&self.partition, self.partition.geometry.bits);
-        let mut values = values;
-        if scales.any_nan {
-            let multipliers = panel.spread(partition, scales.multipliers, &mut scratch.spread);
-            values = without_nan_blocks(values, multipliers, scratch.cleaned.get(panel.len()));
-        }
-        let scaling = match scales.reciprocals {
-            Some(by) => Scaling::Multiply(panel.spread(partition, by, &mut scratch.spread)),
-            None => {
-                Scaling::Divide(panel.spread(partition, scales.multipliers, &mut scratch.spread))
-            }
-        };
-        let random = self.random_bits(panel, &mut scratch.random);
-        let source = self.values.slice(partition.values(&panel.rows, &panel.columns));
-        let upcoming = Upcoming::after(source, partition.lookahead(scales.cell, panel));
-        let input = EncodeInput { values, scaling, random, finite: true, upcoming };
-        let codes = if panel.is_contiguous() {
-            self.encoder.run(input, out);
-            &*out
-        } else {
-            let (codes, pitch) =
-                (scratch.codes.get(packed_len(panel.len(), bits)), packed_len(panel.stride, bits));
-            self.encoder.run(input, codes);
-            let len = packed_len(panel.columns.len(), bits);
-            copy_rows(codes, pitch, out, partition.geometry.row_bytes(), len);
-            codes
-        };
-
-        if self.task.measure {
-            let multipliers = panel.spread(partition, scales.multipliers, &mut scratch.spread);
-            let decoded = scratch.decoded.get(panel.len());
-            self.decoder.run(codes, Some(multipliers), decoded.into());
-            let largest_element = self.task.scaler.element.largest();
-            let normaliser = normaliser(scales.largest_bits);
-            let comparison =
-                Comparison { originals: values, decoded, multipliers, largest_element, normaliser };
-            let count = (panel.rows.len() * panel.columns.len()) as u64;
-            figures.merge(ErrorFigures { count, ..comparison.figures() });
-        }
-    }
-
-    /// Padding gets any bits, since zero never moves.
-    fn random_bits<'a>(&self, panel: &Panel, random: &'a mut Buffer<u32>) -> &'a [u32] {
-        let Rounding::Stochastic { seed } = self.task.rounding else { return &[] };
-        let random = random.get(panel.len());
-        let first = self.partition.values(&panel.rows, &panel.columns).start;
-        let stretch = if panel.is_contiguous() { panel.len() } else { panel.stride };
-        for (row, random) in random.chunks_mut(stretch).enumerate() {
-            fill_random(seed, (first + row * self.partition.geometry.columns) as u64, random);
-        }
-        random
-    }
-}
-
-/// A copy of `values` with zeros in the blocks whose scale is NaN.
-fn without_nan_blocks<'a>(values: &[u8], multipliers: Scales<'_>, out: &'a mut [f32]) -> &'a [u8] {
-    cast_slice_mut(out).copy_from_slice(values);
-    for (index, value) in out.iter_mut().enumerate() {
-        *value = if multipliers.at(index).is_nan() { 0.0 } else { *value };
-    }
-    cast_slice(out)
 }

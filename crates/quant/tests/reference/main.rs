@@ -19,7 +19,7 @@ fn schemes() -> impl Strategy<Value = Scheme> {
         sizes().prop_map(Block::Run),
         (sizes(), sizes()).prop_map(|(rows, columns)| Block::Tile { rows, columns }),
     ];
-    let named = || select(Scheme::ALL.to_vec());
+    let named = || select([&Scheme::ALL[..], &Scheme::INTEGERS].concat());
     let narrow_scales = (named(), select(vec![FloatType::F16, FloatType::Bf16]));
     prop_oneof![
         4 => named(),
@@ -91,7 +91,8 @@ fn check(mut case: Case, source: FloatType, seed: u64) {
         for &at in block {
             codes[at] = case.code(at, values[at], scale.1, case.rounding);
             exact[at] = f64::from(element.decode(codes[at])) * f64::from(scale.1);
-            saturated += usize::from(values[at].abs() > element.largest() * scale.1);
+            let range = element.lowest() * scale.1..=element.largest() * scale.1;
+            saturated += usize::from(!range.contains(&values[at]));
         }
         scales.extend(scale.0);
     }
@@ -170,7 +171,7 @@ fn best_scale(
             .sum()
     };
     let candidates = match case.scheme.scale_type() {
-        ScaleType::E4M3 => standard.saturating_sub(2).max(1)..=(standard + 6).min(0x7E),
+        ScaleType::E4M3FN => standard.saturating_sub(2).max(1)..=(standard + 6).min(0x7E),
 
         _ => standard.saturating_sub(1)..=standard + 1,
     };
@@ -190,7 +191,9 @@ proptest! {
         (scheme, dims, source) in (schemes(), dims(), select(FloatType::ALL.to_vec())),
         (rule, mode, axis, seed) in (0..60_usize, 0..12_usize, 0..12_usize, any::<u64>()),
     ) {
-        let rules: Vec<_> = scheme.rules().collect();
+        // The search for integers has no closed definition; tests/schemes.rs checks its properties.
+        let has_model = |&rule: &ScaleRule| rule != ScaleRule::Search || !scheme.element().is_integer();
+        let rules: Vec<_> = scheme.rules().filter(has_model).collect();
         let rounding = Rounding::ALL.get(mode).copied().unwrap_or(Rounding::NearestEven);
         let axis = if matches!(scheme.block(), Block::Tile { .. }) { dims.len() - 1 } else { axis % dims.len() };
         check(Case { scheme, rule: rules[rule % rules.len()], rounding, dims, axis, tensor_scale: None }, source, seed);

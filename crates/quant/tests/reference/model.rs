@@ -56,7 +56,7 @@ impl Case {
         let largest = self.scheme.element().largest();
         match (self.scheme.scale_type(), self.tensor_scale) {
             (ScaleType::E8M0, _) => self.scale_of_byte(self.power(amax.into())),
-            (ScaleType::E4M3, tensor_scale) => {
+            (ScaleType::E4M3FN, tensor_scale) => {
                 let wanted = match tensor_scale.unwrap() {
                     _ if amax == 0.0 => 1.0,
                     TensorScale::Multiplier(by) => amax / (largest * by),
