@@ -8,7 +8,7 @@ use std::ops::Range;
 use tensorbits_minifloat::packed_len;
 
 use crate::error::require_length;
-use crate::{Block, Part, Parts, QuantError, Scheme};
+use crate::{Block, DataType, Part, Parts, QuantError, Scheme};
 
 /// The buffers that hold a quantised tensor.
 ///
@@ -45,6 +45,26 @@ impl Scheme {
     ) -> Result<Parts<usize>, QuantError> {
         let geometry = Geometry::new(self, dims, axis)?;
         Ok(self.parts().map(|part, ()| geometry.len_of(part)))
+    }
+
+    /// The type and the dims of each part's buffer. The packed elements are given as bytes.
+    pub fn part_forms(
+        self,
+        dims: &[usize],
+        axis: Option<usize>,
+    ) -> Result<Parts<(DataType, Vec<usize>), ()>, QuantError> {
+        let Storage { data_dims, scale_dims, .. } = self.storage(dims, axis)?;
+        let scale_type = self.scale_type().name().parse().expect("every scale type is a data type");
+        Ok(self.parts().map_buffers(|part, ()| match (part, self.sub_blocks(), dims) {
+            (Part::Codes, ..) => (DataType::UInt8, data_dims.clone()),
+            (Part::ZeroPoints, ..) => (DataType::Int8, scale_dims.clone()),
+            (Part::SubScales | Part::SubMinimums, Some((len, _)), [leading @ .., last]) => {
+                let integers =
+                    if self.extras().signed_scales { DataType::Int8 } else { DataType::UInt8 };
+                (integers, [leading, &[last / len]].concat())
+            }
+            _ => (scale_type, scale_dims.clone()),
+        }))
     }
 
     /// The parts that a tensor in this scheme has.

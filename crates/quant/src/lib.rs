@@ -25,7 +25,7 @@ pub use geometry::Storage;
 pub use gguf::GgufType;
 pub use maker::Maker;
 pub use parts::{Part, Parts};
-pub use product::{dot, matmul, matmul_transposed};
+pub use product::{dot, matmul, matmul_transposed, matmul_values};
 pub use quantized::Quantized;
 pub use quantizer::Quantizer;
 pub use rule::{ScaleRule, TensorScale};

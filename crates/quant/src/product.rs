@@ -9,7 +9,7 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 use tensorbits_simd::level;
 
-use crate::error::zeros;
+use crate::error::{require_length, zeros};
 use crate::{QuantError, Quantized, parallel};
 
 /// The columns of the right operand that are laid side by side: two of the widest vectors.
@@ -30,7 +30,7 @@ pub fn dot(left: &Quantized<'_>, right: &Quantized<'_>) -> Result<f64, QuantErro
 /// The row-major `[M, N]` product of `[M, K]` and `[K, N]`. The schemes and axes may differ.
 pub fn matmul(left: &Quantized<'_>, right: &Quantized<'_>) -> Result<Vec<f64>, QuantError> {
     match (left.dims(), right.dims()) {
-        (&[m, k], &[depth, n]) if k == depth => multiply(left, right, [m, k, n], [n, 1]),
+        (&[m, k], &[depth, n]) if k == depth => multiply(left, right, [m, k, n], false),
         _ => Err(mismatch("[M, K] and [K, N]", left, right)),
     }
 }
@@ -50,7 +50,7 @@ pub fn matmul_transposed(
     right: &Quantized<'_>,
 ) -> Result<Vec<f64>, QuantError> {
     match (left.dims(), right.dims()) {
-        (&[m, k], &[n, depth]) if k == depth => multiply(left, right, [m, k, n], [1, k]),
+        (&[m, k], &[n, depth]) if k == depth => multiply(left, right, [m, k, n], true),
         _ => Err(mismatch("[M, K] and [N, K]", left, right)),
     }
 }
@@ -59,18 +59,34 @@ fn mismatch(expected: &'static str, left: &Quantized<'_>, right: &Quantized<'_>)
     QuantError::Operands { expected, left: left.dims().to_vec(), right: right.dims().to_vec() }
 }
 
-/// `strides` are the right operand's, along K and N.
 fn multiply(
     left: &Quantized<'_>,
     right: &Quantized<'_>,
     [m, k, n]: [usize; 3],
-    strides: [usize; 2],
+    right_transposed: bool,
 ) -> Result<Vec<f64>, QuantError> {
     let mut out = zeros(m.saturating_mul(n), &[m, n])?;
+    matmul_values(&left.to_vec()?, &right.to_vec()?, [m, k, n], right_transposed, &mut out)?;
+    Ok(out)
+}
+
+/// The product of [`matmul`] for plain row-major values: `[M, K]` times `[K, N]`, or times the
+/// transpose of `[N, K]`. Fails if a length does not fit.
+pub fn matmul_values(
+    left: &[f64],
+    right: &[f64],
+    [m, k, n]: [usize; 3],
+    right_transposed: bool,
+    out: &mut [f64],
+) -> Result<(), QuantError> {
+    require_length("values on the left", &[m, k], m.saturating_mul(k), left.len())?;
+    require_length("values on the right", &[k, n], k.saturating_mul(n), right.len())?;
+    require_length("output values", &[m, n], m.saturating_mul(n), out.len())?;
     if out.is_empty() || k == 0 {
-        return Ok(out);
+        out.fill(0.0);
+        return Ok(());
     }
-    let (left, right) = (left.to_vec::<f64>()?, right.to_vec::<f64>()?);
+    let strides = if right_transposed { [1, k] } else { [n, 1] };
     let mut strips: Vec<[f64; STRIP]> = zeros(n.div_ceil(STRIP) * k, &[k, n])?;
     for (strip, first) in strips.chunks_mut(k).zip((0..n).step_by(STRIP)) {
         for (depth, row) in strip.iter_mut().enumerate() {
@@ -87,7 +103,7 @@ fn multiply(
     };
     let shared = parallel::worthwhile((m * n).saturating_mul(k) / 4);
     let Ok(()) = parallel::fold(shared, jobs, work, |(), ()| ());
-    Ok(out)
+    Ok(())
 }
 
 #[inline(always)]

@@ -24,7 +24,7 @@ macro_rules! formats {
             pub const ALL: &[Self] = &[$(Self::$constant),*];
         }
 
-        const EXPECTED_NAME: &str = concat!("one of the formats ", $($name, ", ",)* "fp6, bf6, int2 to int8");
+        const EXPECTED_NAME: &str = concat!("one of the formats ", $($name, ", ",)* "int2 to int8, fp4, fp6, bf6");
     };
 }
 
@@ -95,12 +95,26 @@ pub fn same_name(text: &str, name: &str) -> bool {
 impl FromStr for FloatFormat {
     type Err = MinifloatError;
 
-    /// Takes the name of a built-in format, or rocRoller's `fp6` or `bf6`, in any letter case and
-    /// with `-` for `_`.
+    /// Takes the name of a built-in format, in any letter case and with `-` for `_`; the same without
+    /// its `floatN_`; rocRoller's `fp6` or `bf6`; or `fp4`, `e2m1`, `e2m3`, `e3m2` or `e8m0`. As in
+    /// PTX, `e4m3` is [`Self::E4M3FN`].
     fn from_str(text: &str) -> Result<Self, MinifloatError> {
         let names = Self::ALL.iter().chain(&Self::INTEGERS).map(|&format| (format.name, format));
+        let endings =
+            names.clone().filter_map(|(name, format)| Some((name.split_once('_')?.1, format)));
+        let short = [
+            ("fp6", Self::E2M3),
+            ("bf6", Self::E3M2),
+            ("fp4", Self::E2M1),
+            ("e2m1", Self::E2M1),
+            ("e2m3", Self::E2M3),
+            ("e3m2", Self::E3M2),
+            ("e4m3", Self::E4M3FN),
+            ("e8m0", Self::E8M0),
+        ];
         names
-            .chain([("fp6", Self::E2M3), ("bf6", Self::E3M2)])
+            .chain(short)
+            .chain(endings)
             .find_map(|(name, format)| same_name(text, name).then_some(format))
             .ok_or_else(|| MinifloatError::unknown_name(EXPECTED_NAME, text))
     }

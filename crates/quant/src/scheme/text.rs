@@ -92,7 +92,8 @@ fn block_of(word: &str) -> Result<Block, QuantError> {
 
 fn scale_type_of(word: &str) -> Result<ScaleType, QuantError> {
     let bytes = [ScaleType::E8M0, ScaleType::E4M3FN];
-    let byte = bytes.into_iter().find(|scale_type| same_name(word, scale_type.name()));
+    let format = word.parse::<FloatFormat>().ok();
+    let byte = bytes.into_iter().find(|scale_type| scale_type.format() == format);
     byte.or_else(|| word.parse().ok().map(ScaleType::Float)).ok_or_else(|| {
         unknown("scales of float8_e8m0fnu, float8_e4m3fn, float32, float16 or bfloat16", word)
     })
