@@ -1,9 +1,10 @@
 //! How far the predictions of some models are from their original's.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tensorbits_transformer::{Comparison, Precision, Scores, TensorId, Weights};
+use tensorbits_transformer::{Comparison, Model, Precision, Scores, TensorId, Weights};
 
 use super::decoder::Decoder;
 use super::text::Text;
@@ -16,6 +17,8 @@ use crate::plain::source::{Source, open_model};
 const SEED: u64 = 0xE7A1;
 /// Fewer tokens than this give figures that mean nothing.
 const LEAST_TOKENS: usize = 32;
+/// Products in bf16 add about 0.0005 to a KL. Below this KL that is over 2%, so f32 is used.
+const LEAST_BF16_KL: f64 = 0.025;
 /// About how many forward passes take as long as sampling the same tokens.
 const SAMPLING_COST: f64 = 2.0;
 
@@ -32,9 +35,10 @@ pub struct EvaluateOptions {
     pub tokens: usize,
     /// The most tokens that a model sees at once. The default is 512.
     pub window: usize,
-    /// Whether products are in f32 even on a CPU that has faster bf16 ones.
+    /// Whether products are always in f32. Otherwise they are in bf16, which is twice as fast, where
+    /// the CPU has it and the KL is so large that it does not matter.
     pub exact: bool,
-    /// Hears of progress, as a share of all the models' bytes, and may cancel.
+    /// Hears of progress, and may cancel. The total grows if a model has to be run again in f32.
     pub monitor: Monitor,
 }
 
@@ -61,8 +65,6 @@ pub struct EvaluateReport {
     pub tokens: usize,
     /// The tokens in the longest window.
     pub window: usize,
-    /// The type of the products' operands: `bfloat16` or `float32`.
-    pub precision: &'static str,
     /// The original, which has a KL of 0.
     pub original: EvaluatedModel,
     /// The other models, in the order given.
@@ -88,10 +90,12 @@ pub struct EvaluatedModel {
     pub top_token_agreement: f64,
     /// Whether it declares quantised activations, which were then simulated.
     pub quantized_activations: bool,
+    /// The type of the products' operands: `bfloat16` or `float32`.
+    pub precision: &'static str,
 }
 
 impl EvaluatedModel {
-    fn new(decoder: &Decoder<'_>, scores: Scores) -> Self {
+    fn new(decoder: &Decoder<'_>, scores: Scores, precision: Precision) -> Self {
         let Scores { kl, kl_standard_error, perplexity, top_token_agreement } = scores;
         let model = decoder.source.model;
         let mut tensors = decoder.config.tensors();
@@ -103,6 +107,7 @@ impl EvaluatedModel {
             perplexity,
             top_token_agreement,
             quantized_activations: tensors.any(|id| decoder.input_quantizer(id).is_some()),
+            precision: precision.float_type().name(),
         }
     }
 }
@@ -130,6 +135,9 @@ pub fn evaluate(
 
 /// The original comes first.
 fn run(paths: &[&Path], options: &EvaluateOptions) -> Result<EvaluateReport> {
+    if paths.len() < 2 {
+        return Err(Error::invalid_option("models", "[]", "there must be a model to score"));
+    }
     let files = paths.iter().map(|path| open_model(path)).collect::<Result<Vec<_>>>()?;
     let sources = files.iter().map(Source::new).collect::<Result<Vec<_>>>()?;
     let original = Decoder::new(&sources[0])?;
@@ -146,32 +154,39 @@ fn run(paths: &[&Path], options: &EvaluateOptions) -> Result<EvaluateReport> {
     };
     let windows = text.prepare(&original)?;
 
+    let has_bf16 = Precision::Fast.float_type() != Precision::Exact.float_type();
+    let is_rough = |at: &usize| has_bf16 && !options.exact && has_narrow_weights(&others[*at]);
+    let (rough, mut fine): (Vec<_>, Vec<_>) = (0..others.len()).partition(is_rough);
     let sampling_cost = if options.text.is_none() { SAMPLING_COST } else { 0.0 };
     let mut meter = Meter {
         monitor: &options.monitor,
-        bytes: files.iter().map(|model| model.file_bytes()).sum(),
-        passes: sampling_cost + paths.len() as f64,
+        bytes: files[0].file_bytes(),
+        total: sampling_cost + cost(&rough, Precision::Fast) + cost(&fine, Precision::Exact),
         done: 0.0,
     };
     meter.part(0.0)(0.0)?;
     let windows = windows.get(&original, &mut meter.part(sampling_cost))?;
-    let precision = if options.exact { Precision::Exact } else { Precision::Fast };
-    let comparison = measure(&original, &others, &windows, precision, &mut meter)?;
 
-    let own_scores = Scores {
-        kl: 0.0,
-        kl_standard_error: 0.0,
-        perplexity: comparison.perplexity,
-        top_token_agreement: 1.0,
+    let mut scoring = Scoring {
+        original: &original,
+        others: &others,
+        windows: &windows,
+        meter,
+        results: BTreeMap::new(),
     };
-    let scored = others.iter().zip(comparison.models);
+    scoring.measure(&rough, Precision::Fast)?;
+    scoring.meter.total -= cost(&fine, Precision::Exact);
+    fine.extend(rough.into_iter().filter(|&at| scoring.results[&Some(at)].kl < LEAST_BF16_KL));
+    scoring.meter.total += cost(&fine, Precision::Exact);
+    scoring.measure(&fine, Precision::Exact)?;
+
+    let mut results = scoring.results.into_values();
     Ok(EvaluateReport {
         text: options.text.as_ref().map(|path| path.display().to_string()),
         tokens: windows.iter().map(Vec::len).sum(),
         window: windows[0].len(),
-        precision: precision.float_type().name(),
-        original: EvaluatedModel::new(&original, own_scores),
-        models: scored.map(|(decoder, scores)| EvaluatedModel::new(decoder, scores)).collect(),
+        original: results.next().expect("a model was scored against it"),
+        models: results.collect(),
     })
 }
 
@@ -188,22 +203,57 @@ fn comparable<'a>(source: &'a Source<'a>, original: &Decoder<'_>) -> Result<Deco
     Ok(decoder)
 }
 
-fn measure(
-    original: &Decoder<'_>,
-    others: &[Decoder<'_>],
-    windows: &[Vec<u32>],
-    precision: Precision,
-    meter: &mut Meter<'_>,
-) -> Result<Comparison> {
-    let head = head_share(original);
-    let mut forward = |decoder: &Decoder<'_>| {
-        decoder.model(precision).forward(windows, &mut meter.part(1.0 - head))
-    };
-    let stream = forward(original)?;
-    let streams = others.iter().map(forward).collect::<Result<Vec<_>>>()?;
-    let models: Vec<_> = others.iter().map(|other| other.model(precision)).zip(&streams).collect();
-    let mut progress = meter.part(head * (1 + others.len()) as f64);
-    original.model(precision).compare(&stream, &models, windows, &mut progress)
+/// Whether some of a model's weights take less than a byte. Others are not worth a try in bf16.
+fn has_narrow_weights(decoder: &Decoder<'_>) -> bool {
+    let mut matrices = decoder.config.tensors().map(|id| decoder.matrix(id));
+    matrices.any(|matrix| matrix.stored_bytes() < matrix.len() as u64)
+}
+
+/// About how many fast forward passes take as long as one in `precision`.
+fn pass_cost(precision: Precision) -> f64 {
+    precision.float_type().size() as f64 / Precision::Fast.float_type().size() as f64
+}
+
+/// The same for scoring some models.
+fn cost(models: &[usize], precision: Precision) -> f64 {
+    if models.is_empty() { 0.0 } else { (1 + models.len()) as f64 * pass_cost(precision) }
+}
+
+struct Scoring<'a> {
+    original: &'a Decoder<'a>,
+    others: &'a [Decoder<'a>],
+    windows: &'a [Vec<u32>],
+    meter: Meter<'a>,
+    /// By the model's place in `others`, and the original's under `None`.
+    results: BTreeMap<Option<usize>, EvaluatedModel>,
+}
+
+impl Scoring<'_> {
+    /// Scores the models at `places`, in place of any earlier results.
+    fn measure(&mut self, places: &[usize], precision: Precision) -> Result<()> {
+        if places.is_empty() {
+            return Ok(());
+        }
+        let head = head_share(self.original);
+        let original = self.original.model(precision);
+        let models: Vec<_> = places.iter().map(|&at| self.others[at].model(precision)).collect();
+        let mut forward = |model: &Model<'_, Error>| {
+            model.forward(self.windows, &mut self.meter.part((1.0 - head) * pass_cost(precision)))
+        };
+        let stream = forward(&original)?;
+        let streams = models.iter().map(forward).collect::<Result<Vec<_>>>()?;
+        let models: Vec<_> = models.into_iter().zip(&streams).collect();
+        let mut progress = self.meter.part(head * cost(places, precision));
+        let Comparison { perplexity, models } =
+            original.compare(&stream, &models, self.windows, &mut progress)?;
+
+        let own = Scores { kl: 0.0, kl_standard_error: 0.0, perplexity, top_token_agreement: 1.0 };
+        self.results.insert(None, EvaluatedModel::new(self.original, own, precision));
+        for (&at, scores) in places.iter().zip(models) {
+            self.results.insert(Some(at), EvaluatedModel::new(&self.others[at], scores, precision));
+        }
+        Ok(())
+    }
 }
 
 /// About the share of a forward pass that the head takes.
@@ -213,11 +263,12 @@ fn head_share(decoder: &Decoder<'_>) -> f64 {
     size(TensorId::Head) / multiplied.map(size).sum::<f64>()
 }
 
-/// Turns the progress of each part of the job into that of the whole, counted in forward passes.
+/// Turns the progress of each part of the job into that of the whole. It counts in fast forward
+/// passes, and reports each as the `bytes` of the original.
 struct Meter<'a> {
     monitor: &'a Monitor,
     bytes: u64,
-    passes: f64,
+    total: f64,
     done: f64,
 }
 
@@ -226,8 +277,9 @@ impl Meter<'_> {
         let before = self.done;
         self.done += passes;
         move |share| {
-            let done = (before + share * passes) / self.passes * self.bytes as f64;
-            self.monitor.report(Progress { done: done.round() as u64, total: self.bytes })
+            let [done, total] = [before + share * passes, self.total]
+                .map(|passes| (passes * self.bytes as f64).round() as u64);
+            self.monitor.report(Progress { done, total })
         }
     }
 }

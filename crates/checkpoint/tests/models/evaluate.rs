@@ -110,7 +110,9 @@ fn a_model_scores_as_its_decoded_weights_do_and_finer_schemes_score_better() {
     for exact in [false, true] {
         let report = trial.run(&models, |options| options.exact = exact).unwrap();
         let [nvfp4, decoded, mxint8, same] = [0, 1, 2, 3].map(|at| report.models[at].kl);
-        assert!(nvfp4 == decoded && nvfp4 > 10.0 * mxint8 && mxint8 > 0.0 && same == 0.0);
+        assert!((nvfp4 / decoded - 1.0).abs() <= if exact { 0.0 } else { 0.03 });
+        assert!(report.models.iter().all(|model| model.precision == "float32" || model.kl > 0.025));
+        assert!(nvfp4 > 10.0 * mxint8 && mxint8 > 0.0 && same == 0.0);
         assert_eq!([report.tokens, report.window], [300, 64]);
         assert_eq!(report.models[3].perplexity, report.original.perplexity);
         let file = fs::metadata(quantized.join("model.safetensors")).unwrap();
@@ -213,8 +215,14 @@ fn bad_text_is_refused_with_its_cause() {
     for (name, text, cause) in cases {
         assert_fails(trial.on(name, text), &[name, cause]);
     }
-    assert_fails(trial.run(&[], |options| options.window = 1), &["--window 1", "from 2 to"]);
-    assert_fails(trial.run(&[], |options| options.tokens = usize::MAX), &["--tokens"]);
+    assert_fails(
+        trial.run(&[&trial.quantized], |options| options.window = 1),
+        &["--window 1", "from 2 to"],
+    );
+    assert_fails(
+        trial.run(&[&trial.quantized], |options| options.tokens = usize::MAX),
+        &["--tokens"],
+    );
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub(crate) struct Arguments {
     /// How many tokens a model sees at once
     #[arg(long, value_name = "N", default_value_t = EvaluateOptions::default().window)]
     window: usize,
-    /// Multiply in float32 even where bfloat16 is twice as fast
+    /// Always multiply in float32 [default: in bfloat16 where that is faster and changes little]
     #[arg(long)]
     exact: bool,
     /// Draw KL against size
