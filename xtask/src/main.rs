@@ -8,6 +8,7 @@ mod engines;
 mod install;
 mod neon;
 mod python;
+mod quality;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ const TASKS: &[Task] = &[
     ("neon", " run the suite and the kernels' tests for 64-bit Arm (needs qemu-user and a cross toolchain)", neon::run),
     ("install", " install from git and from the packaged crates, and use both outside the checkout", install::run),
     ("engines", "[ARGUMENT]...  install the three loaders and try each architecture, scheme and engine", engines::run),
+    ("quality", "MODEL --text FILE...  measure calibrated models in torch, beside llmcompressor's", quality::run),
     ("bench", "[PART]...  run the benchmarks beside the peers and print one table of ratios", bench::run),
 ];
 
