@@ -31,6 +31,8 @@ pub struct CheckReport {
     pub tensors: usize,
     /// Every fault, with the first bad value standing for its tensor. It is empty for a sound model.
     pub findings: Vec<Finding>,
+    /// What could not be checked, because its convention is not supported. That is no fault.
+    pub not_checked: Vec<Finding>,
 }
 
 /// Reads all of a `.safetensors` file or model folder and lists its faults.
@@ -49,7 +51,9 @@ pub fn check(source: impl AsRef<Path>, monitor: &Monitor) -> Result<CheckReport>
     findings.extend(config_mismatches(&source)?);
     findings.extend(fused_mismatches(&source));
     findings.extend(bad_values(&source, monitor)?);
-    Ok(CheckReport { tensors: model.entries.len(), findings })
+    let is_unknown = |finding: &Finding| finding.kind == FindingKind::UnknownConvention;
+    let (not_checked, findings) = findings.into_iter().partition(is_unknown);
+    Ok(CheckReport { tensors: model.entries.len(), findings, not_checked })
 }
 
 /// Sizes that nearly every decoder's config gives under the same keys.

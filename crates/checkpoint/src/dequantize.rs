@@ -3,20 +3,18 @@
 use std::path::Path;
 
 use serde::Serialize;
-use tensorbits_container::{Companions, Container, Destination, Output, Planner, Sharding};
+use tensorbits_container::{Container, Destination, Output, Overwrite, Planner, Sharding};
 use tensorbits_minifloat::FloatType;
 
 use crate::config::Config;
 use crate::convention::maker::Convention;
-use crate::convention::{modelopt, record};
+use crate::convention::record;
 use crate::error::{Error, Result};
+use crate::files::{FileReport, companions, copy_rules};
 use crate::monitor::Monitor;
 use crate::plain::source::{Source, Weight, open_model};
 use crate::stream::workers::Stream;
 use crate::write::{PlainCopy, copy_all};
-
-/// Files that would make a loader take the output for a quantised model, or that tell how it was made.
-const QUANTIZATION_FILES: [&str; 2] = [modelopt::CONFIG, "recipe.yaml"];
 
 /// How to [`dequantize`].
 #[derive(Debug, Clone, Default)]
@@ -25,7 +23,11 @@ pub struct DequantizeOptions {
     /// The type to decode to. The default is the config's, and bf16 if it gives none. In a folder,
     /// a type given here also applies to the plain tensors that are in the model's type.
     pub dtype: Option<FloatType>,
-    /// Replaces a model that is already at the destination.
+    /// Shell patterns of files or folders to copy besides the model's own.
+    pub copy: Vec<String>,
+    /// Follows links that lead out of the source folder and its entry in the hub cache.
+    pub follow_links: bool,
+    /// Replaces a model that is already at the destination. Other files there stay.
     pub force: bool,
     /// Hears of progress, and may cancel.
     pub monitor: Monitor,
@@ -47,6 +49,9 @@ pub struct DequantizeReport {
     pub dropped: Vec<String>,
     /// Files of the source that were not copied.
     pub left_out: Vec<String>,
+    /// The other files.
+    #[serde(flatten)]
+    pub files: FileReport,
 }
 
 /// A tensor that was decoded.
@@ -75,6 +80,7 @@ pub fn dequantize(
 }
 
 fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result<DequantizeReport> {
+    let copy_rules = copy_rules(&options.copy, options.follow_links)?;
     let model = &open_model(source)?;
     let source = Source::new(model)?;
     if source.encoded().next().is_none() {
@@ -95,10 +101,6 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     let mut config = source.plain_config();
     config.state_type(output_type);
 
-    let mut companions = Companions::of(model)?;
-    companions.leave_out(&QUANTIZATION_FILES);
-    let destination =
-        Destination::new(destination, model.container, options.force, model, &companions)?;
     let mut planner = Planner::default();
     let weights = source.weights.iter();
     let copies: Vec<_> = weights.map(|w| PlainCopy::plan(&mut planner, w, type_for(w))).collect();
@@ -106,12 +108,16 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     sharding.shards.iter_mut().for_each(|(_, metadata)| record::remove(metadata));
     let plan = planner.finish(sharding)?;
     let output_bytes = plan.file_bytes();
+    let companions = companions(model, &copy_rules)?;
+    let overwrite = Overwrite { force: options.force, dry_run: false };
+    let destination =
+        Destination::new(destination, model.container, overwrite, model, &plan, companions)?;
 
     let bytes: u64 = source.weights.iter().map(|weight| weight.entry.bytes()).sum();
-    let stream = Stream::start(&options.monitor, bytes + companions.bytes)?;
-    let output = Output::create(model, plan, &destination)?;
+    let stream = Stream::start(&options.monitor, bytes + destination.companions.bytes())?;
+    let output = Output::create(plan, &destination)?;
     copy_all(&copies, &output, &stream)?;
-    output.commit(&config, &companions, |bytes| stream.advance(bytes))?;
+    output.commit(&config, |bytes| stream.advance(bytes))?;
 
     let dequantized = source.encoded().map(|encoded| DequantizedTensor {
         name: encoded.name.into(),
@@ -125,6 +131,7 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
         output_bytes,
         dequantized: dequantized.collect(),
         dropped: source.run_time.iter().map(|entry| entry.name.to_string()).collect(),
-        left_out: companions.left_out(),
+        left_out: destination.companions.left_out(),
+        files: FileReport::of(&destination),
     })
 }

@@ -15,7 +15,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Each message names the file or tensor concerned, and
 /// [`worded`](Self::worded) adds the way out.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Error {
     /// The operating system refused an operation.
@@ -53,6 +54,22 @@ pub enum Error {
         path: PathBuf,
         /// What stands in the way.
         problem: String,
+    },
+    /// The config or the weights of a source folder are a link to somewhere else.
+    #[error("{path} is a link to {target}, which is outside the model")]
+    LinkLeadsOut {
+        /// The link.
+        path: PathBuf,
+        /// Where it leads.
+        target: PathBuf,
+    },
+    /// The source is a file of a model folder, whose loaders would misread it once quantised.
+    #[error("{file} holds the weights of the model in {folder}; name that folder instead")]
+    PartOfFolder {
+        /// The source.
+        file: PathBuf,
+        /// The model's folder.
+        folder: PathBuf,
     },
     /// The source of a quantisation is quantised already.
     #[error("{path} is already quantised ({convention}); run `dequantize` on it first")]
@@ -183,6 +200,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The name of its variant, such as `destination_exists`.
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
     /// The kind of a failure that lies in the file system, and `None` for one in the data or options.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
@@ -199,6 +221,12 @@ impl Error {
             Self::Damaged(finding) => *finding.hint.clone()?,
             Self::NoTokenizer(_) => Hint::new("name one with {}", "tokenizer", Some("FILE")),
             Self::TooLargeToSample { .. } => Hint::new("give text with {}", "text", Some("FILE")),
+            Self::LinkLeadsOut { .. } => {
+                Hint::new("if that file may be published, use {}", "follow_links", None)
+            }
+            Self::PartOfFolder { .. } => {
+                Hint::new("{} writes a file that only tensorbits reads", "bare", None)
+            }
             Self::DestinationExists(_) => Hint::new("use {} to replace it", "force", None),
             Self::Overflow { dtype: FloatType::F16 | FloatType::Bf16, .. } => {
                 Hint::new("choose a wider type with {}", "dtype", Some("float32"))
@@ -267,6 +295,7 @@ impl From<ContainerError> for Error {
             Failed::UnsafeDestination { path, problem } => {
                 Self::UnsafeDestination { path, problem }
             }
+            Failed::LinkLeadsOut { path, target } => Self::LinkLeadsOut { path, target },
             Failed::NameCollision(name) => Self::NameCollision(name),
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use tensorbits_container::{
-    Companions, Destination, Model, Output, OutputId, Plan, Planner, Sharding, byte_len,
+    Destination, Model, Output, OutputId, Overwrite, Plan, Planner, Sharding, byte_len,
 };
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
@@ -14,6 +14,7 @@ use crate::convention::spelling::{Slot, slots};
 use crate::convention::{method, record};
 use crate::encode::{Encoding, Sink, choose_rule, common_unit, encode};
 use crate::error::{Error, Result};
+use crate::files::{FileReport, companions, copy_rules, ensure_not_in_folder};
 use crate::monitor::Monitor;
 use crate::names::{experts_of, split_leaf};
 use crate::plain::source::{Source, open_model};
@@ -43,7 +44,13 @@ pub struct QuantizeOptions {
     pub include: Vec<String>,
     /// Plans from the headers alone, and writes nothing.
     pub dry_run: bool,
-    /// Replaces a model that is already at the destination.
+    /// Takes a file of a model folder on its own, though the model then cannot load it.
+    pub bare: bool,
+    /// Shell patterns of files or folders to copy besides the model's own.
+    pub copy: Vec<String>,
+    /// Follows links that lead out of the source folder and its entry in the hub cache.
+    pub follow_links: bool,
+    /// Replaces a model that is already at the destination. Other files there stay.
     pub force: bool,
     /// Hears of progress, and may cancel.
     pub monitor: Monitor,
@@ -52,8 +59,18 @@ pub struct QuantizeOptions {
 impl QuantizeOptions {
     /// The defaults for `scheme`.
     pub fn new(scheme: Scheme) -> Self {
-        let (rule, skip, include, monitor) = Default::default();
-        Self { scheme, rule, skip, include, dry_run: false, force: false, monitor }
+        Self {
+            scheme,
+            rule: None,
+            skip: Vec::new(),
+            include: Vec::new(),
+            dry_run: false,
+            bare: false,
+            copy: Vec::new(),
+            follow_links: false,
+            force: false,
+            monitor: Monitor::default(),
+        }
     }
 }
 
@@ -71,8 +88,11 @@ pub struct QuantizeReport {
     /// How many NVFP4 expert weights have a tensor scale of 1, the only one that transformers
     /// loads right. Experts that `include` matches get the usual one.
     pub unit_scale_experts: usize,
-    /// Files of the source that were not copied, such as the same weights in another format.
+    /// Files of the source that were not copied.
     pub left_out: Vec<String>,
+    /// The other files.
+    #[serde(flatten)]
+    pub files: FileReport,
 }
 
 /// Quantises a `.safetensors` file into another, or a model folder into a folder in the
@@ -93,6 +113,10 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     common_unit([scheme].into_iter())?;
     let skip = Patterns::new("skip", &options.skip)?;
     let include = Patterns::new("include", &options.include)?;
+    let copy_rules = copy_rules(&options.copy, options.follow_links)?;
+    if !options.bare {
+        ensure_not_in_folder(source)?;
+    }
     let model = open_model(source)?;
     let source = plain_source(&model)?;
     let target = Target::default_for(model.container);
@@ -103,17 +127,18 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     if target.convention == Convention::CompressedTensors {
         config.set(method::KEY, &describe(scheme, &selector, &selection)?);
     }
-    let companions = Companions::of(&model)?;
-    let destination =
-        Destination::new(destination, target.container, options.force, &model, &companions)?;
     let Placement { plan, chosen, mut copies, payload } =
         Placement::new(&model, target, scheme, &selection)?;
+    let companions = companions(&model, &copy_rules)?;
+    let overwrite = Overwrite { force: options.force, dry_run };
+    let destination =
+        Destination::new(destination, target.container, overwrite, &model, &plan, companions)?;
     let mut result = SchemeReport::planned(scheme, rule, &selection, plan.file_bytes(), payload);
 
     if !dry_run {
         let bytes: u64 = source.weights.iter().map(|weight| weight.entry.bytes()).sum();
-        let stream = Stream::start(&options.monitor, bytes + companions.bytes)?;
-        let output = Output::create(&model, plan, &destination)?;
+        let stream = Stream::start(&options.monitor, bytes + destination.companions.bytes())?;
+        let output = Output::create(plan, &destination)?;
         let encoding = |index: usize| {
             let (codes, scales, tensor_scale) = chosen[index];
             let tensor_scale = tensor_scale.map(|id| output.data(id));
@@ -134,14 +159,15 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         );
         result.set_figures(encoded?);
         copied.map_err(Error::suggesting_skip)?;
-        output.commit(&config, &companions, |bytes| stream.advance(bytes))?;
+        output.commit(&config, |bytes| stream.advance(bytes))?;
     }
     Ok(QuantizeReport {
         dry_run,
         source_bytes: model.file_bytes(),
         result,
         unit_scale_experts: selection.chosen.iter().filter(|one| one.unit_tensor_scale).count(),
-        left_out: companions.left_out(),
+        left_out: destination.companions.left_out(),
+        files: FileReport::of(&destination),
     })
 }
 

@@ -8,13 +8,13 @@ use indicatif::{DecimalBytes, HumanCount};
 use serde::Serialize;
 use tensorbits::checkpoint::fold_numbers;
 
-use crate::output::printable;
+use crate::output::{VisibleJson, printable};
 
 /// The most lines in one listing.
 const LONGEST: usize = 100;
 
 pub(crate) fn json(out: &mut impl Write, report: &impl Serialize) -> anyhow::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, report)?;
+    serde_json::to_writer_pretty(VisibleJson(&mut *out), report)?;
     Ok(writeln!(out)?)
 }
 
@@ -111,15 +111,4 @@ fn fold_digits(name: &str) -> String {
         name.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
     characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
     characters.into_iter().collect()
-}
-
-/// Mentions the files that a conversion did not copy.
-pub(crate) fn left_out(out: &mut impl Write, files: &[String]) -> io::Result<()> {
-    if files.is_empty() {
-        return Ok(());
-    }
-    writeln!(out, "Left out {}:", count(files.len(), "file"))?;
-    let rows: Vec<_> =
-        fold(files.iter().map(|file| (file.as_str(), ()))).iter().map(Folded::cells).collect();
-    table(out, &rows, &[1])
 }

@@ -1,6 +1,8 @@
 //! The tensorbits command line: arguments in, results out, and no numerics of its own.
 
 mod commands;
+mod failure;
+mod files;
 mod listing;
 mod output;
 mod plot;
@@ -10,8 +12,6 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tensorbits::checkpoint;
-use tensorbits::layout::LayoutError;
 
 use crate::commands::Command;
 use crate::output::Output;
@@ -24,22 +24,16 @@ struct Arguments {
     command: Command,
 }
 
-/// Exits with 0 when done, 1 on a failure, and as clap does with 2 on wrong usage.
 fn main() -> ExitCode {
     let mut out = Output::new();
-    let result = Arguments::parse().command.run(&mut out);
+    let result = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command.run(&mut out),
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(usage) => Err(usage.into()),
+    };
     let flushed = out.flush();
     match result.and_then(|()| Ok(flushed?)) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::print_error(&error);
-            ExitCode::from(if is_wrong_usage(&error) { 2 } else { 1 })
-        }
+        Err(error) => ExitCode::from(failure::report(&error, &mut out)),
     }
-}
-
-/// Whether the arguments alone are at fault. `layout` has no other input.
-fn is_wrong_usage(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(checkpoint::Error::InvalidOption { .. }))
-        || error.is::<LayoutError>()
 }

@@ -29,8 +29,9 @@ impl Work {
             flag::register_conditional_default(signal, stop.clone())?;
             flag::register(signal, stop.clone())?;
         }
+        // With this signal caught, a limit on file size fails the write as a full disk does.
         #[cfg(unix)]
-        ease_limits()?;
+        flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
 
         // The bar draws nothing unless standard error is a terminal.
         let style =
@@ -57,17 +58,4 @@ impl Work {
         bar.finish_and_clear();
         Ok(result?)
     }
-}
-
-#[cfg(unix)]
-fn ease_limits() -> std::io::Result<()> {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-    // Every shard is open twice, and the default limit is as low as 256. If it cannot be raised,
-    // opening a shard gives the error.
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.map(|current| current.max(maximum.unwrap_or(u64::MAX).min(10_000)));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    // With this signal caught, a limit on file size fails the write as a full disk does.
-    flag::register(signal_hook::consts::SIGXFSZ, Arc::default()).map(drop)
 }

@@ -112,10 +112,11 @@ fn json_has_the_documented_fields() {
         assert_eq!(object.as_object().unwrap().keys().collect::<Vec<_>>(), expected);
     }
     let loss = "sqnr_db largest_error saturated_share flushed_share";
+    let files = "left_out copied replaced left_in_place";
     let result = format!("scheme rule output_bytes weights bits_per_weight quantized kept {loss}");
 
     let quantized = shell.json("quantize SAMPLE q --to nvfp4");
-    assert_keys(&quantized, &format!("dry_run source_bytes unit_scale_experts left_out {result}"));
+    assert_keys(&quantized, &format!("dry_run source_bytes unit_scale_experts {files} {result}"));
     assert_keys(&quantized["quantized"][0], &format!("name shape {loss}"));
     assert_eq!(
         quantized["kept"][0],
@@ -135,9 +136,12 @@ fn json_has_the_documented_fields() {
     assert_keys(&listed, "model_type files bytes parameters conventions tensors findings");
     assert_keys(&listed["tensors"][0], "name dtype shape bytes file scheme part_of");
     let decoded = shell.json("dequantize q plain");
-    assert_keys(&decoded, "dtype source_bytes output_bytes dequantized dropped left_out");
+    assert_keys(&decoded, &format!("dtype source_bytes output_bytes dequantized dropped {files}"));
     assert_keys(&decoded["dequantized"][0], "name shape scheme convention");
-    assert_eq!(shell.json("check plain"), json!({"tensors": 21, "findings": []}));
+    assert_eq!(
+        shell.json("check plain"),
+        json!({"tensors": 21, "findings": [], "not_checked": []})
+    );
 }
 
 #[test]
@@ -161,6 +165,9 @@ fn a_failure_is_one_line_and_status_1() {
         let [out, errors] = shell.run(line, 1);
         assert_eq!((out.as_str(), errors.lines().count()), ("", 1));
         assert_has(&errors, &[cause]);
+        let [out, _] = shell.run(&format!("{line} --json"), 1);
+        let object: Value = serde_json::from_str(&out).unwrap();
+        assert_has(object["error"]["message"].as_str().unwrap(), &[cause]);
     }
     let [out, _] = shell.run("check nan --json", 1);
     let finding =
@@ -170,11 +177,24 @@ fn a_failure_is_one_line_and_status_1() {
 }
 
 #[test]
+fn a_convention_that_is_not_supported_has_a_status_of_its_own() {
+    let shell = Shell::new();
+    shell.write("model.safetensors", &["w"], 1, &[1.0]);
+    let config = json!({"quantization_config": {"quant_method": "gptq"}});
+    fs::write(shell.0.path().join("config.json"), config.to_string()).unwrap();
+    let [out, _] = shell.run("check .", 3);
+    assert_has(&out, &["Not checked", "GPTQ"]);
+    assert!(!out.contains("fault"));
+    shell.write("model.safetensors", &["w"], 1, &[f32::NAN]);
+    assert_has(&shell.run("check .", 1)[0], &["1 fault", "Not checked"]);
+}
+
+#[test]
 fn wrong_usage_is_status_2() {
     let shell = Shell::new();
     for line in [
         "quantize SAMPLE out",
-        "quantize SAMPLE out --to int4",
+        "quantize SAMPLE out --to int9",
         "quantize SAMPLE out --to mxfp4 --threads 0",
         "quantize missing out --to nvfp4 --scale floor",
         "quantize missing out --to fp8_block --scale search",
@@ -184,17 +204,19 @@ fn wrong_usage_is_status_2() {
         "compare SAMPLE --plot config.json",
     ] {
         assert_eq!(shell.run(line, 2)[0], "");
+        assert_has(&shell.run(&format!("{line} --json"), 2)[0], &["\"error\"", "\"kind\""]);
     }
 }
 
 #[test]
 fn names_stay_text() {
-    let (shell, name) = (Shell::new(), "<script>&\u{1b}[2J\n\"é");
+    let (shell, name) = (Shell::new(), "<script>&\u{1b}[2J\n\"é\u{202e}");
     shell.write("odd", &[name], 2, &[0.3, 1.0]);
     for line in ["inspect odd", "quantize odd q --to mxfp4", "compare odd --plot p.svg"] {
-        assert_has(&shell.ok(line), &[r#"<script>&\u{1b}[2J\n"é"#]);
+        assert_has(&shell.ok(line), &[r#"<script>&\u{1b}[2J\n"é\u{202e}"#]);
     }
     assert_eq!(shell.json("inspect odd")["tensors"][0]["name"], name);
+    assert!(!shell.ok("inspect odd --json").contains('\u{202e}'));
     let svg = fs::read_to_string(shell.0.path().join("p.svg")).unwrap();
     assert_has(&svg, &["&lt;script&gt;&amp;", "mxfp4", "fp8_block"]);
     assert!(!svg.contains("<script") && !svg.contains('\u{1b}') && !svg.contains("NaN"));

@@ -1,133 +1,150 @@
 //! Whether a path may be written: never over the source, and never over anything but a model.
 
 use std::fs;
-use std::path::{self, Component, Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use crate::companions::Companions;
 use crate::error::{ContainerError, IoContext, Result};
 use crate::file::OpenFile;
-use crate::folder::CONFIG;
+use crate::json::CONFIG;
+use crate::links::{chain, resolve};
 use crate::model::{Container, Model};
-use crate::safetensors;
+use crate::plan::Plan;
+use crate::replacement::Replacement;
+use crate::{safetensors, staging};
 
-/// A path that was found safe to write.
+/// What a run may do at its destination.
+#[derive(Debug, Clone, Copy)]
+pub struct Overwrite {
+    /// Whether it may replace a model.
+    pub force: bool,
+    /// Whether it only looks. Otherwise it first clears up after killed runs.
+    pub dry_run: bool,
+}
+
+/// A path that was found safe to write an output to.
 #[derive(Debug)]
-pub struct Destination {
+pub struct Destination<'a> {
     /// As the caller gave it.
     pub(crate) shown: PathBuf,
-    /// Absolute, with every link but a last one resolved: a link is replaced, not what it names.
+    /// Absolute and resolved. A link to a folder is followed, and one to a file is replaced.
     pub(crate) path: PathBuf,
     pub(crate) container: Container,
+    pub(crate) source: &'a Model,
+    /// The files that go along.
+    pub companions: Companions,
+    /// The files there that the output replaces or removes.
+    pub replaced: Vec<String>,
+    /// Files there that stay, and that could be taken for the new model's: a card that differs
+    /// from the source's, or other weights.
+    pub left_in_place: Vec<String>,
+    weights: Vec<String>,
     force: bool,
 }
 
-impl Destination {
-    /// Refuses a path whose writing would harm `model`, the source, or anything but a model.
+impl<'a> Destination<'a> {
+    /// Refuses a path at which writing `plan` would harm `source`, or anything but a model.
     pub fn new(
         shown: &Path,
         container: Container,
-        force: bool,
-        model: &Model,
-        other: &Companions,
+        overwrite: Overwrite,
+        source: &'a Model,
+        plan: &Plan,
+        companions: Companions,
     ) -> Result<Self> {
-        let absolute = path::absolute(shown).cannot("write", shown)?;
-        let target = resolve(&absolute);
-        let path = match (absolute.parent(), absolute.file_name()) {
-            (Some(parent), Some(name)) => resolve(parent).join(name),
-            _ => target.clone(),
+        let places: Vec<_> = chain(&path::absolute(shown).cannot("write", shown)?).collect();
+        let target = places.last().expect("a chain starts with its path");
+        let is_folder = container == Container::Folder;
+        let mut destination = Self {
+            shown: shown.into(),
+            path: if is_folder { target } else { &places[0] }.clone(),
+            container,
+            source,
+            companions,
+            replaced: Vec::new(),
+            left_in_place: Vec::new(),
+            weights: plan.file_names().map(String::from).collect(),
+            force: overwrite.force,
         };
-        let destination = Self { shown: shown.into(), path, container, force };
-
-        let names_folder = shown.to_string_lossy().ends_with(path::is_separator);
-        if names_folder && container != Container::Folder {
+        let names_file = shown.extension().is_some_and(|e| e.eq_ignore_ascii_case("safetensors"));
+        if !is_folder && shown.to_string_lossy().ends_with(path::is_separator) {
             return Err(destination.refusal("the output is a file, and this names a folder"));
-        }
-        if container == Container::Folder && shown.extension().is_some_and(|e| e == "safetensors") {
+        } else if is_folder && names_file && !target.is_dir() {
             return Err(destination.refusal("the output is a folder, and this names a file"));
         }
-        let source = fs::canonicalize(&model.path).cannot("read", &model.path)?;
-        let shards = model.shards.iter().map(|shard| shard.file.path.clone());
-        let others = other.copied.iter().chain(&other.left_out).map(|file| source.join(file));
-        let files = shards.chain(others).chain([source.join(CONFIG)]);
-        let mut linked = files.filter_map(|file| fs::canonicalize(file).ok());
-        if target == source {
-            return Err(destination.refusal("it is the source"));
-        } else if target.starts_with(&source) || destination.path.starts_with(&source) {
-            return Err(destination.refusal("it is inside the source"));
-        } else if source.starts_with(&target) {
-            return Err(destination.refusal("it holds the source"));
-        } else if linked.any(|file| file.starts_with(&target)) {
-            return Err(destination.refusal("the source links to files in it"));
+        destination.ensure_apart_from_source(target)?;
+        if !overwrite.dry_run {
+            destination.path.parent().inspect(|parent| _ = staging::clear_abandoned(parent));
+            staging::clear_abandoned(&destination.path).cannot("mend", shown)?;
         }
-        destination.exists_as_model(model)?;
+        let text = |file: &PathBuf| file.to_string_lossy().into_owned();
+        let replacement = destination.replacement()?.unwrap_or_default();
+        destination.replaced = replacement.removed.iter().map(text).collect();
+        destination.left_in_place = replacement.stays.iter().map(text).collect();
         Ok(destination)
     }
 
-    /// Whether there is something to replace; an error if it may not be replaced.
-    pub(crate) fn exists_as_model(&self, model: &Model) -> Result<bool> {
+    /// The absolute path of the output, with links to folders resolved.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn ensure_apart_from_source(&self, target: &Path) -> Result<()> {
+        let absolute = path::absolute(&self.source.path).cannot("read", &self.source.path)?;
+        let source = resolve(&absolute);
+        let files: Vec<_> = if self.source.container == Container::Folder {
+            let own = self.source.file_names().chain([CONFIG]).map(Path::new);
+            let others = self.companions.files.keys().chain(&self.companions.left_out);
+            own.chain(others.map(PathBuf::as_path)).map(|name| source.join(name)).collect()
+        } else {
+            let others = self.source.shards.iter().flat_map(|s| path::absolute(&s.file.path));
+            others.collect()
+        };
+        // Replacing any link on the way to a file would change the source as well. A link to the
+        // whole destination, such as `latest`, is no file of the source.
+        let mut linked = files.iter().filter(|file| !file.is_dir()).flat_map(|file| chain(file));
+        Err(self.refusal(if target == source {
+            "it is the source"
+        } else if target.starts_with(&source) || self.path.starts_with(&source) {
+            "it is inside the source"
+        } else if source.starts_with(target) {
+            "it holds the source"
+        } else if linked.any(|place| place.starts_with(&self.path)) {
+            "the source links to files in it"
+        } else {
+            return Ok(());
+        }))
+    }
+
+    /// What writing would do as things stand now. It is `None` if nothing is there.
+    pub(crate) fn replacement(&self) -> Result<Option<Replacement>> {
         if fs::symlink_metadata(&self.path).is_err() {
-            return Ok(false);
+            return Ok(None);
         }
-        if !self.force {
-            return Err(ContainerError::DestinationExists(self.shown.clone()));
-        }
-        match (self.container == Container::Folder, self.path.is_dir()) {
-            (true, true) => self.ensure_model_folder(&model.path)?,
-            (true, false) => return Err(self.refusal("the output is a folder, and it is not")),
-            (false, true) => return Err(self.refusal("the output is a file, and it is a folder")),
-            (false, false) => {
+        let exists = ContainerError::DestinationExists(self.shown.clone());
+        match (self.container, self.path.is_dir()) {
+            (Container::Folder, true) => {
+                let Self { path, shown, source, weights, companions, .. } = self;
+                let found = Replacement::find(path, shown, source, weights, companions)?;
+                if self.force || found.removed.is_empty() { Ok(Some(found)) } else { Err(exists) }
+            }
+            _ if !self.force => Err(exists),
+            (Container::Folder, false) => {
+                Err(self.refusal("the output is a folder, and it is not"))
+            }
+            (_, true) => Err(self.refusal("the output is a file, and it is a folder")),
+            (_, false) => {
                 let file = OpenFile::open(&self.path);
                 if !file.is_ok_and(|file| file.len == 0 || safetensors::read_length(&file).is_ok())
                 {
-                    return Err(self.refusal("it can replace only a safetensors file"));
+                    return Err(self.refusal("only a safetensors file can be replaced"));
                 }
+                Ok(Some(Replacement::default()))
             }
-        }
-        Ok(true)
-    }
-
-    fn ensure_model_folder(&self, source: &Path) -> Result<()> {
-        let entries = fs::read_dir(&self.path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let names: Vec<_> =
-            entries.cannot("read", &self.shown)?.iter().map(fs::DirEntry::file_name).collect();
-        let has_weights = names.iter().any(|name| name.to_string_lossy().ends_with(".safetensors"));
-        if !(names.is_empty() || has_weights && self.path.join(CONFIG).is_file()) {
-            return Err(self.refusal(
-                "it can replace only a model folder, with config.json and safetensors weights",
-            ));
-        }
-        // A training run or a repository also has a model at its top, and much else below.
-        let is_foreign = |name: &&std::ffi::OsString| {
-            *name != ".cache"
-                && self.path.join(name).is_dir()
-                && (*name == ".git" || !source.join(name).is_dir())
-        };
-        match names.iter().find(is_foreign) {
-            Some(name) => Err(self.refusal(format!(
-                "its sub-folder {} is no part of this model, and replacing would delete it",
-                name.display()
-            ))),
-            None => Ok(()),
         }
     }
 
     fn refusal(&self, problem: impl Into<String>) -> ContainerError {
         ContainerError::UnsafeDestination { path: self.shown.clone(), problem: problem.into() }
     }
-}
-
-/// An absolute path with links and `..` resolved, whether or not all of it exists yet.
-fn resolve(absolute: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for part in absolute.components() {
-        if part == Component::ParentDir {
-            resolved.pop();
-        } else {
-            resolved.push(part);
-        }
-        if resolved.has_root() {
-            resolved = fs::canonicalize(&resolved).unwrap_or(resolved);
-        }
-    }
-    resolved
 }

@@ -19,6 +19,8 @@ pub enum ContainerError {
     DestinationExists(PathBuf),
     #[error("will not write {path}: {problem}")]
     UnsafeDestination { path: PathBuf, problem: String },
+    #[error("{path} is a link to {target}, which is outside the model")]
+    LinkLeadsOut { path: PathBuf, target: PathBuf },
     #[error("the output would hold two tensors named `{0}`")]
     NameCollision(String),
 }

@@ -1,64 +1,166 @@
-//! Open files that many threads read or write by offset.
+//! Files that many threads read or write by offset.
 //!
 //! No data goes through a memory mapping: that turns a shrinking source or a full disk into a
 //! crash, and counts against the process's memory.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 #[cfg(unix)]
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+use crate::access::Access;
 use crate::error::{ContainerError, IoContext, Result, invalid_file};
+
+/// The handles that the files of one model share. A process may be allowed as few as 256, and a
+/// model can have more shards, so the one that was opened first is closed to make room.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Handles(Arc<Mutex<VecDeque<Handle>>>);
+
+type Handle = (Arc<Path>, Arc<File>);
+
+impl Handles {
+    const MOST: usize = 24;
+
+    fn get(&self, path: &Arc<Path>, open: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {
+        let mut handles = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, file)) = handles.iter().find(|(known, _)| Arc::ptr_eq(known, path)) {
+            return Ok(file.clone());
+        }
+        handles.truncate(Self::MOST - 1);
+        let file = Arc::new(open()?);
+        handles.push_front((path.clone(), file.clone()));
+        Ok(file)
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct OpenFile {
-    file: File,
     /// The path for messages. For an output it is the final one.
     pub(crate) path: PathBuf,
     pub(crate) len: u64,
-    modified: Option<SystemTime>,
+    pub(crate) access: Access,
+    absolute: Arc<Path>,
+    purpose: Purpose,
+    handles: Handles,
+}
+
+#[derive(Debug)]
+enum Purpose {
+    Read { modified: Option<SystemTime> },
+    Write,
 }
 
 impl OpenFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        Self::open_among(path, Handles::default())
+    }
+
+    pub(crate) fn open_among(path: &Path, handles: Handles) -> Result<Self> {
+        let metadata = metadata_through_links(path)?;
         // Opening a pipe would block.
-        if !metadata_through_links(path)?.is_file() {
+        if !metadata.is_file() {
             return Err(invalid_file(path, "expected a regular file"));
         }
-        let file = File::open(path).cannot("read", path)?;
-        let metadata = file.metadata().cannot("read", path)?;
         Ok(Self {
-            file,
             path: path.into(),
             len: metadata.len(),
-            modified: metadata.modified().ok(),
+            access: Access::of_source(path, &metadata),
+            absolute: path::absolute(path).cannot("read", path)?.into(),
+            purpose: Purpose::Read { modified: metadata.modified().ok() },
+            handles,
         })
     }
 
-    pub(crate) fn create(staged: &Path, path: PathBuf, len: u64) -> Result<Self> {
-        let file = File::create_new(staged).cannot("write", &path)?;
+    /// Creates the file `staged`, which is absolute and will be known as `path`.
+    pub(crate) fn create(
+        staged: &Path,
+        path: PathBuf,
+        len: u64,
+        access: Access,
+        handles: Handles,
+    ) -> Result<Self> {
+        let absolute = staged.into();
+        let file = handles.get(&absolute, || access.create_file(staged).cannot("write", &path))?;
         file.set_len(len).cannot("write", &path)?;
-        Ok(Self { file, path, len, modified: None })
+        Ok(Self { path, len, access, absolute, purpose: Purpose::Write, handles })
     }
 
-    pub(crate) fn at(&self, offset: u64) -> Region<'_> {
-        Region { file: self, offset }
+    fn handle(&self) -> Result<Arc<File>> {
+        self.handles.get(&self.absolute, || match self.purpose {
+            Purpose::Write => {
+                File::options().write(true).open(&self.absolute).cannot("write", &self.path)
+            }
+            Purpose::Read { .. } => {
+                let file = File::open(&self.absolute).cannot("read", &self.path)?;
+                self.ensure_same_as(&file).map(|()| file)
+            }
+        })
+    }
+
+    fn ensure_same_as(&self, file: &File) -> Result<()> {
+        let now = file.metadata().cannot("read", &self.path)?;
+        match self.purpose {
+            Purpose::Read { modified }
+                if (now.len(), now.modified().ok()) != (self.len, modified) =>
+            {
+                Err(ContainerError::SourceChanged(self.path.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn ensure_unchanged(&self) -> Result<()> {
+        self.ensure_same_as(&*self.handle()?)
+    }
+
+    pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        match self.handle()?.read_exact_at(bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(ContainerError::SourceChanged(self.path.clone()))
+            }
+            other => other.cannot("read", &self.path),
+        }
+    }
+
+    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.handle()?.write_all_at(bytes, offset).cannot("write", &self.path)
+    }
+
+    /// Gives `take` each part of the file in order, with its offset.
+    pub(crate) fn each_chunk<E: From<ContainerError>>(
+        &self,
+        mut take: impl FnMut(u64, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        const CHUNK: u64 = 1 << 18;
+        let mut buffer = vec![0; self.len.min(CHUNK) as usize];
+        (0..self.len).step_by(CHUNK as usize).try_for_each(|offset| {
+            let bytes = &mut buffer[..(self.len - offset).min(CHUNK) as usize];
+            self.read_at(offset, bytes)?;
+            take(offset, bytes)
+        })
+    }
+
+    /// Its first bytes, which tell what kind of file it is.
+    pub(crate) fn start(&self) -> Result<Vec<u8>> {
+        let mut start = vec![0; self.len.min(64) as usize];
+        self.read_at(0, &mut start).map(|()| start)
     }
 
     /// The whole file as UTF-8 text, less the byte-order mark that some editors add.
-    pub(crate) fn into_text(mut self, limit: u64) -> Result<String> {
+    pub(crate) fn text(&self, limit: u64) -> Result<String> {
         if self.len > limit {
             let problem = format!("has {} bytes, over the limit of {limit}", self.len);
             return Err(invalid_file(&self.path, problem));
         }
-        let mut bytes = Vec::new();
-        self.file.read_to_end(&mut bytes).cannot("read", &self.path)?;
+        let mut bytes = vec![0; self.len as usize];
+        self.read_at(0, &mut bytes)?;
         let mut text = String::from_utf8(bytes).map_err(|error| {
-            let problem = format!("is not UTF-8 text ({error}); save it as UTF-8");
-            invalid_file(&self.path, problem)
+            invalid_file(&self.path, format!("is not UTF-8 text ({error}); save it as UTF-8"))
         })?;
         text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
         Ok(text)
@@ -66,25 +168,27 @@ impl OpenFile {
 
     /// Reads `bytes` in order. Only one reader may be in use at a time.
     pub(crate) fn reader(&self, bytes: Range<u64>) -> Result<impl Read> {
-        (&self.file).seek(SeekFrom::Start(bytes.start)).cannot("read", &self.path)?;
-        Ok(BufReader::with_capacity(64 << 10, (&self.file).take(bytes.end - bytes.start)))
-    }
-
-    pub(crate) fn ensure_unchanged(&self) -> Result<()> {
-        let now = self.file.metadata().cannot("read", &self.path)?;
-        if (now.len(), now.modified().ok()) != (self.len, self.modified) {
-            return Err(ContainerError::SourceChanged(self.path.clone()));
-        }
-        Ok(())
+        let mut file = self.handle()?;
+        file.seek(SeekFrom::Start(bytes.start)).cannot("read", &self.path)?;
+        Ok(BufReader::with_capacity(64 << 10, file.take(bytes.end - bytes.start)))
     }
 
     /// Writes a new file from its start.
-    pub(crate) fn writer(&self) -> impl Write {
-        BufWriter::with_capacity(64 << 10, &self.file)
+    pub(crate) fn write_with(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut out = BufWriter::with_capacity(64 << 10, self.handle()?);
+        write(&mut out).and_then(|()| out.flush()).cannot("write", &self.path)
     }
 
-    pub(crate) fn sync(&self) -> Result<()> {
-        self.file.sync_all().cannot("write", &self.path)
+    /// Gives a written file its final permissions, and waits until it is on the disk.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let file = self.handle()?;
+        self.access
+            .restrict(&self.absolute)
+            .and_then(|()| file.sync_all())
+            .cannot("write", &self.path)
     }
 }
 
@@ -98,96 +202,6 @@ pub(crate) fn metadata_through_links(path: &Path) -> Result<fs::Metadata> {
         _ => error,
     };
     fs::metadata(path).map_err(explain).cannot("read", path)
-}
-
-/// A rectangle in a row-major matrix of bytes.
-#[derive(Debug, Clone)]
-pub struct Window {
-    /// Its rows.
-    pub rows: Range<usize>,
-    /// Its part of each row.
-    pub bytes: Range<usize>,
-    /// The length of the matrix's rows.
-    pub stride: usize,
-}
-
-impl Window {
-    /// The number of bytes in it.
-    pub fn size(&self) -> usize {
-        self.rows.len() * self.bytes.len()
-    }
-
-    /// Copies the window out of a matrix in memory.
-    pub fn gather(&self, matrix: &[u8], into: &mut [u8]) {
-        for (offset, run) in self.runs() {
-            into[run.clone()].copy_from_slice(&matrix[offset..][..run.len()]);
-        }
-    }
-
-    /// Each contiguous run: its offset in the matrix, and its place in a packed copy of the window.
-    pub fn runs(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let whole_rows = self.bytes.len() == self.stride;
-        let count = if whole_rows { 1 } else { self.rows.len() };
-        let len = if whole_rows { self.size() } else { self.bytes.len() };
-        (0..count).map(move |run| {
-            ((self.rows.start + run) * self.stride + self.bytes.start, run * len..(run + 1) * len)
-        })
-    }
-}
-
-/// The bytes of a file from some offset on.
-#[derive(Debug, Clone, Copy)]
-pub struct Region<'a> {
-    file: &'a OpenFile,
-    offset: u64,
-}
-
-impl Region<'_> {
-    /// Copying this many bytes from the page cache costs about as much as a system call.
-    const SHORT_ROW: usize = 4096;
-
-    /// The region that starts `bytes` later.
-    pub fn skip(self, bytes: usize) -> Self {
-        Self { offset: self.offset + bytes as u64, ..self }
-    }
-
-    /// Fills `bytes` from its start.
-    pub fn read(self, bytes: &mut [u8]) -> Result<()> {
-        let OpenFile { file, path, .. } = self.file;
-        match file.read_exact_at(bytes, self.offset) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(ContainerError::SourceChanged(path.clone()))
-            }
-            other => other.cannot("read", path),
-        }
-    }
-
-    /// Writes `bytes` at its start.
-    pub fn write(self, bytes: &[u8]) -> Result<()> {
-        self.file.file.write_all_at(bytes, self.offset).cannot("write", &self.file.path)
-    }
-
-    /// Fills `bytes` with a window of the matrix that starts here.
-    pub fn read_window(self, window: &Window, bytes: &mut [u8]) -> Result<()> {
-        if window.stride > Self::SHORT_ROW || window.runs().nth(1).is_none() || bytes.is_empty() {
-            return window.runs().try_for_each(|(at, run)| self.skip(at).read(&mut bytes[run]));
-        }
-        // Short rows are read whole, many at a time.
-        let mut rows = vec![0; 64 * window.stride];
-        let mut next = self.skip(window.rows.start * window.stride);
-        for into in bytes.chunks_mut(64 * window.bytes.len()) {
-            let count = into.len() / window.bytes.len();
-            next.read(&mut rows[..count * window.stride])?;
-            Window { rows: 0..count, ..window.clone() }.gather(&rows, into);
-            next = next.skip(rows.len());
-        }
-        Ok(())
-    }
-
-    /// Writes `bytes` to a window of the matrix that starts here.
-    pub fn write_window(self, window: &Window, bytes: &[u8]) -> Result<()> {
-        window.runs().try_for_each(|(offset, run)| self.skip(offset).write(&bytes[run]))
-    }
 }
 
 /// The two calls that Unix has, made of Windows' short reads and writes.

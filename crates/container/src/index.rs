@@ -107,7 +107,7 @@ impl Index {
 }
 
 /// A relative path without its `.` parts, or `None` if it could leave the folder.
-fn normalize(file: &str) -> Option<String> {
+pub(crate) fn normalize(file: &str) -> Option<String> {
     let parts = Path::new(file).components().filter(|part| *part != Component::CurDir);
     let names = parts.map(|part| match part {
         Component::Normal(name) => name.to_str(),

@@ -15,6 +15,9 @@ use crate::error::{Result, invalid_file};
 use crate::file::OpenFile;
 use crate::safetensors::{HEADER_LIMIT, foreign_kind};
 
+/// The file that describes the model in a folder.
+pub const CONFIG: &str = "config.json";
+
 /// Python writes `Infinity` and `NaN`, which JSON lacks and Mamba configs hold. Outside strings,
 /// they are carried as strings with this prefix.
 const PYTHON_CONSTANT: &str = r"\u0000python:";
@@ -30,7 +33,7 @@ pub struct JsonObject(IndexMap<String, Box<RawValue>>);
 impl JsonObject {
     /// Reads a file of UTF-8 text.
     pub fn read(path: &Path) -> Result<Self> {
-        let mut text = OpenFile::open(path)?.into_text(HEADER_LIMIT)?;
+        let mut text = OpenFile::open(path)?.text(HEADER_LIMIT)?;
         if text.contains("Infinity") || text.contains("NaN") {
             let quote = |found: &Captures<'_>| match found.get(1) {
                 Some(constant) => format!("\"{PYTHON_CONSTANT}{}\"", constant.as_str()),

@@ -1,17 +1,17 @@
 //! A model, opened and validated from its headers alone.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use tensorbits_tensor::Tensor;
 
 use crate::entry::{Entry, Metadata};
 use crate::error::{Result, invalid_file};
-use crate::file::{OpenFile, Region, metadata_through_links};
-use crate::folder::{CONFIG, find_weights};
+use crate::file::{Handles, OpenFile, metadata_through_links};
+use crate::folder::{find_weights, read_config};
 use crate::index::{Index, IndexFault};
 use crate::json::JsonObject;
 use crate::order::natural_order;
+use crate::region::Region;
 use crate::safetensors;
 
 /// The files that hold a model. It says nothing of how the weights are quantised.
@@ -40,6 +40,7 @@ pub struct Model {
     /// The ways in which the index and the shards disagree.
     pub index_faults: Vec<IndexFault>,
     pub(crate) index: Option<Index>,
+    handles: Handles,
 }
 
 /// A file of tensors.
@@ -50,6 +51,13 @@ pub struct Shard {
     /// The text in its header.
     pub metadata: Metadata,
     pub(crate) file: OpenFile,
+}
+
+impl Shard {
+    /// The path of its file.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
 }
 
 impl Model {
@@ -64,6 +72,7 @@ impl Model {
             entries: Vec::new(),
             index_faults: Vec::new(),
             index: None,
+            handles: Handles::default(),
         };
         if is_folder {
             model.add_folder()?;
@@ -87,12 +96,9 @@ impl Model {
     }
 
     fn add_folder(&mut self) -> Result<()> {
-        let (index, names) = find_weights(&self.path)?;
-        if fs::symlink_metadata(self.path.join(CONFIG)).is_err() {
-            let problem = "has no config.json; to use a file on its own, name the file";
-            return Err(invalid_file(&self.path, problem));
-        }
-        self.config = JsonObject::read(&self.path.join(CONFIG))?;
+        let config = read_config(&self.path);
+        let (index, names) = find_weights(&self.path, config.as_ref().ok())?;
+        self.config = config?;
         for name in names {
             let file = self.path.join(&name);
             match &index {
@@ -108,7 +114,7 @@ impl Model {
     }
 
     fn add_shard(&mut self, name: String, path: &Path) -> Result<()> {
-        let file = OpenFile::open(path)?;
+        let file = OpenFile::open_among(path, self.handles.clone())?;
         let metadata = safetensors::read(&file, self.shards.len(), &mut self.entries)?;
         self.shards.push(Shard { name, file, metadata });
         Ok(())
@@ -126,7 +132,7 @@ impl Model {
 
     /// The bytes of a tensor, to read in parts from any thread.
     pub fn data(&self, entry: &Entry) -> Region<'_> {
-        self.shards[entry.shard].file.at(entry.offset)
+        Region::new(&self.shards[entry.shard].file, entry.offset)
     }
 
     /// Reads a tensor whole.
@@ -148,6 +154,12 @@ impl Model {
             subject: index.file_name.clone(),
             message: format!("gives total_size {stated}, but the tensors take {actual} bytes"),
         })
+    }
+
+    /// The names of the shards and of the index.
+    pub(crate) fn file_names(&self) -> impl Iterator<Item = &str> {
+        let shards = self.shards.iter().map(|shard| &*shard.name);
+        shards.chain(self.index.iter().map(|index| &*index.file_name))
     }
 
     /// The size of the shards, headers included.

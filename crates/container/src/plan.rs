@@ -135,6 +135,12 @@ impl Planner {
 }
 
 impl Plan {
+    /// The names of the shards and of the index.
+    pub(crate) fn file_names(&self) -> impl Iterator<Item = &str> {
+        let shards = self.shards.iter().map(|shard| &*shard.name);
+        shards.chain(self.index.iter().map(|index| &*index.file_name))
+    }
+
     pub(crate) fn write_header(&self, shard: &PlannedShard, out: impl Write) -> io::Result<()> {
         header_of(&shard.metadata, &self.tensors[shard.tensors.clone()]).write(shard.json_len, out)
     }

@@ -19,6 +19,8 @@ use crate::file::OpenFile;
 
 /// The format's limit on the JSON's length.
 pub(crate) const HEADER_LIMIT: u64 = 100_000_000;
+/// The most bytes in a tensor's name. Matching a name costs more than its length.
+const NAME_LIMIT: usize = 1024;
 const METADATA_KEY: &str = "__metadata__";
 
 /// Validates the header of `file`, adds its tensors to `tensors`, and gives its metadata.
@@ -43,9 +45,7 @@ pub(crate) fn read(file: &OpenFile, shard: usize, tensors: &mut Vec<Entry>) -> R
 
 /// The length of the JSON, if the file begins as a safetensors file does.
 pub(crate) fn read_length(file: &OpenFile) -> Result<u64> {
-    let mut start = vec![0; file.len.min(64) as usize];
-    file.at(0).read(&mut start)?;
-    json_length(&start, file.len).map_err(|problem| invalid_file(&file.path, problem))
+    json_length(&file.start()?, file.len).map_err(|problem| invalid_file(&file.path, problem))
 }
 
 /// The tensors must tile the data with no gap or overlap.
@@ -107,10 +107,14 @@ fn json_length(start: &[u8], file_len: u64) -> Result<u64, String> {
     }
 }
 
+/// How the stand-in for a large file starts in a clone that did not fetch it, and what to do.
+pub(crate) const LFS_POINTER: (&[u8], &str) =
+    (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`");
+
 /// What people are left with in place of weights.
 pub(crate) fn foreign_kind(start: &[u8]) -> Option<&'static str> {
     const SIGNATURES: &[(&[u8], &str)] = &[
-        (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+        LFS_POINTER,
         (b"GGUF", "a GGUF file"),
         (b"PK\x03\x04", "a zip archive, as PyTorch's .bin and .pt files are"),
         (b"\x80\x02", "a Python pickle, as older PyTorch files are"),
@@ -152,8 +156,7 @@ impl<'a, I: Iterator<Item = (&'a str, NewEntry<'a>)> + Clone> NewHeader<'a, I> {
         let padded = data_start(json_len) - 8;
         out.write_all(&padded.to_le_bytes())?;
         serde_json::to_writer(&mut out, self)?;
-        out.write_all(&[b' '; 8][..(padded - json_len) as usize])?;
-        out.flush()
+        out.write_all(&[b' '; 8][..(padded - json_len) as usize])
     }
 }
 
@@ -203,6 +206,13 @@ impl<'de> de::Visitor<'de> for Parser<'_> {
         let mut metadata = Metadata::new();
         let mut shapes = SharedShapes::default();
         while let Some(name) = map.next_key::<String>()? {
+            if name.len() > NAME_LIMIT {
+                let start = &name[..name.floor_char_boundary(40)];
+                let problem = format!("the name `{start}…` has {} bytes", name.len());
+                return Err(de::Error::custom(format!(
+                    "{problem}, over the limit of {NAME_LIMIT}"
+                )));
+            }
             let within = |error| de::Error::custom(format!("in `{name}`: {error}"));
             if name == METADATA_KEY {
                 metadata = map.next_value::<Option<_>>().map_err(within)?.unwrap_or_default();

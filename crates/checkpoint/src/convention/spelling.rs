@@ -219,6 +219,6 @@ impl<'a> Parts<'a> {
         let row_bits = last * self.codes.data_type.bits()? as usize;
         let bits = element_bits(scheme);
         shape.push(row_bits / bits);
-        (row_bits % 8 == 0 && row_bits % bits == 0).then_some(shape)
+        (row_bits.is_multiple_of(8) && row_bits.is_multiple_of(bits)).then_some(shape)
     }
 }

@@ -1,69 +1,55 @@
 //! Folders and files as people have them.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
-use tensorbits_checkpoint::inspect;
+use tensorbits_checkpoint::{QuantizeOptions, inspect};
 use tensorbits_quant::Scheme;
 
 use crate::support::*;
 
 #[test]
-fn other_files_go_along_and_second_copies_do_not() {
+fn the_weights_that_loaders_read_are_found_under_any_of_their_names() {
     let bench = Bench::new();
-    let model = bench.llama();
-    let copied = [
-        "tokenizer.json",
-        "training_args.bin",
-        "adapter_config.json",
-        "adapter_model.safetensors",
-        "docs/é 1/card.md",
-        "2_Dense/config.json",
-        "2_Dense/model.safetensors",
-    ];
-    let left_out = [
-        "consolidated.safetensors",
-        "onnx/model.onnx",
-        "original/consolidated.00.pth",
-        "pytorch_model.bin",
-    ];
-    for name in copied.iter().chain(&left_out).chain(&[".git/HEAD"]) {
-        fs::create_dir_all(model.join(name).parent().unwrap()).unwrap();
-        fs::write(model.join(name), name).unwrap();
-    }
+    let (mut config, tensors) = llama(32);
+    let renamed = |model: &Path, from: &str, to: &str| {
+        fs::rename(model.join(from), model.join(to)).unwrap();
+        let (output, _) = bench.quantize(model, Scheme::MXFP4).unwrap();
+        assert!(output.join(to).exists());
+        assert_eq!(inspect(output).unwrap().conventions.len(), 1);
+    };
+    renamed(&bench.llama(), "model.safetensors", "model.SAFETENSORS");
+    renamed(&bench.sharded(&config, &tensors), INDEX, "model.safetensors.index.fp16.json");
+
+    let variants = bench.llama();
+    renamed(&variants, "model.safetensors", "model.fp16.safetensors");
+    fs::copy(variants.join("model.fp16.safetensors"), variants.join("model.ema.safetensors"))
+        .unwrap();
+    assert_fails(inspect(&variants), &["several", "model.ema.safetensors, model.fp16.safetensors"]);
+
+    config["transformers_weights"] = json!("ema.safetensors");
+    let model = bench.folder(&config, &tensors);
+    assert_fails(inspect(&model), &["ema.safetensors"]);
+    fs::copy(model.join("model.safetensors"), model.join("ema.safetensors")).unwrap();
     let (output, report) = bench.quantize(&model, Scheme::MXFP4).unwrap();
-    assert_eq!(
-        report.left_out.iter().map(|name| name.replace('\\', "/")).collect::<Vec<_>>(),
-        left_out
-    );
-    assert!(copied.iter().all(|name| fs::read(output.join(name)).unwrap() == name.as_bytes()));
-    assert!(left_out.iter().chain(&[".git"]).all(|name| !output.join(name).exists()));
+    assert_eq!(report.left_out, ["model.safetensors"]);
+    assert!(read(&output.join("ema.safetensors")).keys().any(|name| name.ends_with("_packed")));
 }
 
-#[cfg(unix)]
 #[test]
-fn a_cache_of_read_only_links_gives_ordinary_files() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
-
-    let bench = Bench::new();
-    let blobs = bench.llama();
-    fs::write(blobs.join("vocab.txt"), "words").unwrap();
-    let links = bench.fresh();
-    fs::create_dir(&links).unwrap();
-    for name in ["config.json", "model.safetensors", "vocab.txt"] {
-        fs::set_permissions(blobs.join(name), fs::Permissions::from_mode(0o444)).unwrap();
-        symlink(blobs.join(name), links.join(name)).unwrap();
-    }
-    symlink(".", links.join("circle")).unwrap();
-    let (output, report) = bench.quantize(&links, Scheme::MXFP4).unwrap();
-    assert_eq!(report.left_out, ["circle"]);
-    assert!(snapshot(&output) == snapshot(&bench.quantize(&blobs, Scheme::MXFP4).unwrap().0));
-    let vocabulary = fs::symlink_metadata(output.join("vocab.txt")).unwrap();
-    assert!(vocabulary.is_file() && !vocabulary.permissions().readonly());
-
-    fs::remove_file(blobs.join("model.safetensors")).unwrap();
-    for source in [links.join("model.safetensors"), links] {
-        assert_fails(inspect(source), &["is a link to", "which does not exist"]);
+fn a_folders_own_file_is_quantised_only_if_that_is_asked_for() {
+    let (bench, (config, tensors)) = (Bench::new(), llama(32));
+    let shard = bench.sharded(&config, &tensors).join("model-00002-of-00003.safetensors");
+    for file in [bench.llama().join("model.safetensors"), shard] {
+        let folder = file.parent().unwrap().to_str().unwrap();
+        assert_fails(bench.quantize(&file, Scheme::MXFP4), &[folder, "name that folder", "--bare"]);
+        let mut options = QuantizeOptions::new(Scheme::MXFP4);
+        options.bare = true;
+        assert!(bench.quantize_with(&file, &options).unwrap().0.is_file());
+        let unrelated = file.with_file_name("lora.safetensors");
+        fs::copy(&file, &unrelated).unwrap();
+        bench.quantize(&unrelated, Scheme::MXFP4).unwrap();
     }
 }
 
@@ -123,6 +109,10 @@ fn what_is_no_model_is_told_by_its_cause() {
         &["git lfs pull"],
     );
     assert_fails(weights(b"GGUF\x03\0\0\0\0\0\0\0"), &["a GGUF file"]);
+    assert_fails(with("model_index.json", b"{}"), &["diffusers pipeline"]);
+    assert_fails(with("adapter_model.safetensors", &sound), &["adapter_model.safetensors"]);
+    let long_name = entry("[1]", 4).replace('w', &"a.".repeat(200_000));
+    assert_fails(header(&format!("{{{long_name}}}")), &["400000 bytes", "limit of 1024"]);
     assert_fails(weights(b""), &["it has 0 bytes"]);
     assert_fails(weights(&sound[..100]), &["truncated"]);
     assert_fails(weights(&sound[..sound.len() - 1]), &["truncated"]);

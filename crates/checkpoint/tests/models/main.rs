@@ -1,6 +1,7 @@
 //! The public calls, on models that the tests build with the `safetensors` crate.
 
 mod check;
+mod companions;
 mod conventions;
 mod evaluate;
 mod folders;

@@ -199,7 +199,7 @@ fn options_that_do_not_suit_say_what_would() {
     let mut options = QuantizeOptions::new(Scheme::NVFP4);
     options.rule = Some(ScaleRule::Floor);
     assert_fails(bench.quantize_with(&model, &options), &["--scale floor", "max, search"]);
-    for source in [model.join("model.safetensors"), model.clone()] {
+    for source in [bench.file(&llama(32).1), model] {
         assert_fails(bench.decode(&source), &["no quantised tensor"]);
         let (output, _) = bench.quantize(&source, Scheme::MXFP4).unwrap();
         assert_fails(bench.quantize(&output, Scheme::NVFP4), &["already quantised", "dequantize"]);

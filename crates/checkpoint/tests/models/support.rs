@@ -112,6 +112,14 @@ pub(crate) fn edit_json(path: &Path, change: impl FnOnce(&mut Value)) {
     fs::write(path, value.to_string()).unwrap();
 }
 
+/// Writes each file, with its name as its text.
+pub(crate) fn put(folder: &Path, names: &[&str]) {
+    for name in names {
+        fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+        fs::write(folder.join(name), name).unwrap();
+    }
+}
+
 /// Every file below `path` with its bytes.
 pub(crate) fn snapshot(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let entries = walkdir::WalkDir::new(path).into_iter().map(Result::unwrap);

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use tensorbits::checkpoint::{Finding, check};
 
+use crate::failure::NotChecked;
 use crate::listing::{self, count, table};
 use crate::output::Output;
 use crate::work::Work;
 
 /// Look for bad weights and scales, and for an index or config that disagrees with the tensors
 ///
-/// The exit status is 1 if anything is found.
+/// The exit status is 1 if a fault is found, and else 3 if the convention is not supported.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
     /// A .safetensors file, or a folder with config.json and safetensors weights
@@ -31,19 +32,25 @@ impl Arguments {
         let found = report.findings.len();
         if self.json {
             listing::json(out, &report)?;
-        } else if found == 0 {
+        } else if found == 0 && report.not_checked.is_empty() {
             writeln!(out, "Checked {} and found no fault", count(report.tensors, "tensor"))?;
         } else {
-            print_findings(out, &report.findings)?;
+            print_findings(out, &format!("Found {}", count(found, "fault")), &report.findings)?;
+            print_findings(out, "Not checked", &report.not_checked)?;
         }
         ensure!(found == 0, "{} has {}", self.source.display(), count(found, "fault"));
+        ensure!(report.not_checked.is_empty(), NotChecked(self.source.display().to_string()));
         Ok(())
     }
 }
 
-pub(super) fn print_findings(out: &mut Output, findings: &[Finding]) -> io::Result<()> {
+pub(super) fn print_findings(
+    out: &mut Output,
+    heading: &str,
+    findings: &[Finding],
+) -> io::Result<()> {
     if !findings.is_empty() {
-        writeln!(out, "Found {}:", count(findings.len(), "fault"))?;
+        writeln!(out, "{heading}:")?;
     }
     table(out, &findings.iter().map(|finding| vec![finding.to_string()]).collect::<Vec<_>>(), &[])
 }

@@ -1,10 +1,8 @@
 //! `tensorbits compare`
 
-use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use tensorbits::checkpoint::{CompareOptions, CompareReport, Comparison, KeepReason, compare};
 use tensorbits::quant::Scheme;
@@ -28,7 +26,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SCHEME", value_delimiter = ',')]
     to: Vec<Scheme>,
     /// Draw the error by layer and scheme
-    #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(svg_path))]
+    #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(plot::svg_path))]
     plot: Option<PathBuf>,
     #[command(flatten)]
     choice: Choice,
@@ -39,19 +37,9 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-/// The plot replaces an earlier file unasked, so a slip must not let it replace anything else.
-fn svg_path(path: PathBuf) -> Result<PathBuf, &'static str> {
-    let is_svg = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-    is_svg.then_some(path).ok_or("the name must end in .svg")
-}
-
 impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
-        if let (Some(Ok(plot)), Ok(source)) =
-            (self.plot.as_ref().map(fs::canonicalize), fs::canonicalize(&self.source))
-        {
-            ensure!(plot != source, "will not write {}: it is the source", plot.display());
-        }
+        plot::refuse_sources(self.plot.as_deref(), [&self.source])?;
         let mut options = CompareOptions::default();
         (options.schemes, options.skip, options.include) =
             (self.to, self.choice.skip, self.choice.include);
@@ -65,18 +53,8 @@ impl Arguments {
             print(out, &report)?;
         }
         let Some(path) = &self.plot else { return Ok(()) };
-        replace(path, plot::draw(&report).as_bytes())
-            .map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
+        plot::save(path, &plot::draw(&report))
     }
-}
-
-/// Writes beside `path` and renames, so that a link is replaced and not followed.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let parent = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    fs::create_dir_all(parent)?;
-    let mut file = tempfile::Builder::new().make_in(parent, |name| fs::File::create_new(name))?;
-    file.write_all(bytes)?;
-    Ok(file.persist(path).map(drop)?)
 }
 
 fn print(out: &mut Output, report: &CompareReport) -> io::Result<()> {

@@ -8,6 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use tensorbits::checkpoint::{DequantizeOptions, dequantize};
 use tensorbits::minifloat::FloatType;
 
+use crate::files::{self, Files};
 use crate::listing::{self, count, size};
 use crate::output::{Output, printable};
 use crate::work::Work;
@@ -21,12 +22,11 @@ pub(crate) struct Arguments {
     /// The file or folder to write
     #[arg(value_name = "DST")]
     destination: PathBuf,
-    /// The type to decode to [default: the config's, else bf16]
+    /// The type to decode to [default: the model's, else bf16]
     #[arg(long, ignore_case = true, value_parser = dtype_parser())]
     dtype: Option<FloatType>,
-    /// Replace a model that is already at DST
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    files: Files,
     #[command(flatten)]
     work: Work,
     /// Print the report as JSON
@@ -44,7 +44,11 @@ impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let report = self.work.run(|monitor| {
             let mut options = DequantizeOptions::default();
-            (options.dtype, options.force, options.monitor) = (self.dtype, self.force, monitor);
+            options.dtype = self.dtype;
+            options.copy = self.files.copy;
+            options.follow_links = self.files.follow_links;
+            options.force = self.files.force;
+            options.monitor = monitor;
             dequantize(&self.source, &self.destination, &options)
         })?;
         if self.json {
@@ -65,7 +69,7 @@ impl Arguments {
                 count(report.dropped.len(), "scale")
             )?;
         }
-        listing::left_out(out, &report.left_out)?;
+        files::print(out, &report.files, &report.left_out)?;
         let destination = self.destination.to_string_lossy();
         let (after, before) = (size(report.output_bytes), size(report.source_bytes));
         Ok(writeln!(out, "Wrote {}: {after} from {before}", printable(&destination))?)

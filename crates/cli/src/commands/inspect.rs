@@ -55,6 +55,6 @@ impl Arguments {
             [group.cells(), cells.into()].concat()
         });
         table(out, &rows.collect::<Vec<_>>(), &[1, 4])?;
-        Ok(print_findings(out, &report.findings)?)
+        Ok(print_findings(out, "Cannot be decoded", &report.findings)?)
     }
 }

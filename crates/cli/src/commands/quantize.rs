@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use tensorbits::checkpoint::{QuantizeOptions, QuantizeReport, quantize};
 use tensorbits::quant::{ScaleRule, Scheme};
 
+use crate::files::{self, Files};
 use crate::listing::{self, count, decibels, fold, size, table};
 use crate::output::{Output, printable};
 use crate::work::Work;
@@ -32,9 +33,11 @@ pub(crate) struct Arguments {
     /// Show the plan and the final size from the headers alone, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Replace a model that is already at DST
+    /// Take a model folder's own file as SRC, though the model cannot load the result
     #[arg(long)]
-    force: bool,
+    bare: bool,
+    #[command(flatten)]
+    files: Files,
     #[command(flatten)]
     work: Work,
     /// Print the report as JSON
@@ -55,7 +58,12 @@ pub(super) struct Choice {
 impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let mut options = QuantizeOptions::new(self.to);
-        (options.rule, options.dry_run, options.force) = (self.scale, self.dry_run, self.force);
+        options.rule = self.scale;
+        options.dry_run = self.dry_run;
+        options.bare = self.bare;
+        options.copy = self.files.copy;
+        options.follow_links = self.files.follow_links;
+        options.force = self.files.force;
         (options.skip, options.include) = (self.choice.skip, self.choice.include);
         let report = self.work.run(|monitor| {
             options.monitor = monitor;
@@ -117,5 +125,5 @@ fn print_plan(out: &mut Output, report: &QuantizeReport) -> anyhow::Result<()> {
         let rows = groups.iter().map(|g| [g.cells(), vec![g.details.to_string()]].concat());
         table(out, &rows.collect::<Vec<_>>(), &[1])?;
     }
-    Ok(listing::left_out(out, &report.left_out)?)
+    Ok(files::print(out, &report.files, &report.left_out)?)
 }
