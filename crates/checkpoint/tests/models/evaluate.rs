@@ -14,9 +14,9 @@ use tensorbits_transformer::Config;
 
 use crate::support::{Bench, Tensor, Tensors, assert_fails, edit_json};
 
-const PROSE: &str = "the quick brown fox\njumps over the lazy dog, and the café shuts.\n";
+pub(crate) const PROSE: &str = "the quick brown fox\njumps over the lazy dog, and the café shuts.\n";
 
-fn settings(model_type: &str) -> Value {
+pub(crate) fn settings(model_type: &str) -> Value {
     json!({
         "model_type": model_type, "vocab_size": 200, "hidden_size": 64, "intermediate_size": 96,
         "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
@@ -24,7 +24,7 @@ fn settings(model_type: &str) -> Value {
     })
 }
 
-fn weights(settings: &Value) -> Tensors {
+pub(crate) fn weights(settings: &Value) -> Tensors {
     let config = Config::from_json(settings).unwrap();
     let tensors = config.tensors().enumerate().map(|(seed, id)| {
         let tensor = match config.dims(id) {
@@ -37,7 +37,7 @@ fn weights(settings: &Value) -> Tensors {
 }
 
 /// A token for each character, and for `<s>`, which it puts before a text.
-fn tokenizer() -> Value {
+pub(crate) fn tokenizer() -> Value {
     let characters = (' '..='~').chain(['\n', '\r', 'é', '\u{301}']).zip(1..);
     let mut vocab: Value = characters.map(|(one, id)| (one.to_string(), json!(id))).collect();
     vocab["<s>"] = json!(0);

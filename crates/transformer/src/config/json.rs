@@ -4,7 +4,8 @@
 //!
 //! - `common`, and each architecture's `settings`, list the keys that are obeyed, with their
 //!   defaults. An architecture's `traits` are read like settings, but no config can change them.
-//! - `neutral` lists keys that are accepted only with the value that has no effect.
+//! - `neutral` lists keys that are accepted only with the value that has no effect. An
+//!   architecture may have more of its own.
 //! - `ignored` lists keys that have no bearing on the logits.
 //! - `wrapper` lists the further keys of a config that holds the decoder's under `text_config`.
 
@@ -57,16 +58,17 @@ fn with_defaults(given: Keys) -> Result<(String, Keys), ConfigError> {
     let wraps = architecture.get("wraps");
     let settings = entries(&TABLE["common"]).chain(entries(&architecture["settings"]));
     let mut keys = Keys { path: given.path.clone(), values: settings.collect() };
+    let neutral = |key: &str| architecture["neutral"].get(key).or(TABLE["neutral"].get(key));
     given.require_known(&name, |key| {
         let obeyed = match wraps {
             Some(_) => listed("wrapper", key),
             None => keys.values.contains_key(key),
         };
-        obeyed || listed("ignored", key) || TABLE["neutral"].get(key).is_some()
+        obeyed || listed("ignored", key) || neutral(key).is_some()
     })?;
     for (key, value) in &given.values {
         let obeyed = keys.values.contains_key(key);
-        match TABLE["neutral"].get(key) {
+        match neutral(key) {
             Some(neutral) if !obeyed && !value.is_null() && !same(neutral, value) => {
                 return Err(given.refuse(key, &format!("{neutral} in a model of type {name:?}")));
             }

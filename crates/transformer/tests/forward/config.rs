@@ -50,6 +50,7 @@ fn leftovers_in_published_configs_change_nothing() {
         ("gemma2", json!({"hidden_act": "gelu", "sliding_window_size": 9})),
         ("phi3", json!({"attention_bias": false, "interpolate_factor": 1, "auto_map": {}})),
         ("qwen3_moe", json!({"max_window_layers": 48, "sliding_window": null})),
+        ("qwen3_moe", json!({"use_qk_norm": true, "shared_expert_intermediate_size": 0})),
     ];
     for (name, changes) in leftovers {
         assert_eq!(read_with(name, changes).unwrap(), read_with(name, json!({})).unwrap());
