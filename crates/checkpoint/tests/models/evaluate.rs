@@ -105,7 +105,8 @@ fn a_model_scores_as_its_decoded_weights_do_and_finer_schemes_score_better() {
     let trial = Trial::new();
     let Trial { bench, original, quantized } = &trial;
     let decoded = bench.decode_to(quantized, Some(FloatType::F32)).unwrap();
-    let (bare, _) = bench.quantize(&original.join("model.safetensors"), Scheme::MXINT8).unwrap();
+    let file = bench.file(&weights(&settings("llama")));
+    let (bare, _) = bench.quantize(&file, Scheme::MXINT8).unwrap();
     let models = [quantized, &decoded, &bare, original].map(PathBuf::as_path);
     for exact in [false, true] {
         let report = trial.run(&models, |options| options.exact = exact).unwrap();

@@ -12,7 +12,7 @@ use crate::listing::size;
 const LEAST_KL: f64 = 1e-5;
 const MOST_KL: f64 = 100.0;
 /// The characters of a name that fit beside the plot.
-const NAME_LENGTH: usize = 21;
+const NAME_LENGTH: usize = 18;
 
 /// 1, 2 and 5 times the powers of ten, from 10⁻⁵ on.
 fn round_numbers() -> impl Iterator<Item = f64> + Clone {
@@ -43,7 +43,7 @@ pub(crate) fn draw_sizes(report: &EvaluateReport) -> String {
     let levels = round_numbers().filter(|level| (low..=high).contains(level));
     let mut svg: Vec<_> = levels.flat_map(|kl| grid_line(y(kl), &kl.to_string())).collect();
     let ticks = (0..=steps).map(|index| index as f64 * step);
-    svg.extend(ticks.flat_map(|bytes| tick(x(bytes), &size(bytes as u64))));
+    svg.extend(ticks.flat_map(|bytes| tick(x(bytes), &size(bytes as u64).replace(".00", ""))));
     let original = x(report.original.bytes as f64);
     svg.push(format!(r##"<path d="M{original:.1} {TOP}V{BOTTOM}" stroke="#888"/>"##));
     svg.push(axis_title("size (the upright line is the original's)"));
