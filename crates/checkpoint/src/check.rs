@@ -7,7 +7,8 @@ use serde::Serialize;
 use tensorbits_container::{CONFIG, Container, Model};
 use tensorbits_minifloat::FloatType;
 
-use crate::architecture::family::Family;
+use crate::architecture::model::Architecture;
+use crate::architecture::table::Table;
 use crate::config::Config;
 use crate::convention::encoded::Encoded;
 use crate::convention::maker::Convention;
@@ -18,10 +19,8 @@ use crate::names::{fused_group, layer_of, module_of, split_leaf};
 use crate::plain::matrix::Matrix;
 use crate::plain::read::read_tensor_scale;
 use crate::plain::source::{Source, Weight};
-use crate::selection::patterns::Patterns;
-use crate::selection::selector::Selector;
+use crate::selection::reason::is_embedding;
 use crate::stream::workers::Stream;
-use crate::target::Target;
 
 /// What [`check`] found.
 #[derive(Debug, Clone, Serialize)]
@@ -59,7 +58,7 @@ pub fn check(source: impl AsRef<Path>, monitor: &Monitor) -> Result<CheckReport>
 /// Sizes that nearly every decoder's config gives under the same keys.
 fn size_mismatches(source: &Source<'_>) -> Vec<Finding> {
     let config = &source.model.config;
-    if config.model_type().and_then(|name| Family::of(&name)).is_none() {
+    if config.model_type().and_then(|name| Table::built_in().family(&name)).is_none() {
         return Vec::new();
     }
     let mut findings = Vec::new();
@@ -109,30 +108,22 @@ fn config_mismatches(source: &Source<'_>) -> Result<Vec<Finding>> {
     }
 
     let mut findings = Vec::new();
-    let selector = Selector::new(
-        source,
-        Target::default_for(source.model.container),
-        Patterns::default(),
-        Patterns::default(),
-    )?;
+    let architecture = Architecture::of(&source.model.config, Table::built_in());
     let is_ours = declared.convention == Convention::CompressedTensors;
     for Encoded { name, .. } in scaled() {
         let module = module_of(name);
         let mut targets = declared.groups.iter().map(|(targets, _)| targets);
         if declared.ignored.contains(module) {
             findings.push(mismatch(name, "is quantised, but the config leaves it out"));
-        } else if is_ours
-            && selector.is_embedding(module)
-            && !targets.any(|t| t.names_embedding(module))
-        {
+        } else if is_ours && is_embedding(module) && !targets.any(|t| t.names_embedding(module)) {
             findings
                 .push(mismatch(name, "is a quantised embedding, which the config does not target"));
         }
     }
     for tensor in source.stored().filter(|tensor| tensor.name.ends_with(".weight")) {
         let module = module_of(&tensor.name);
-        let is_linear = selector.family.is_some_and(|family| family.is_linear(module))
-            || selector.routed_experts(tensor).is_some()
+        let is_linear = architecture.linear(module).is_some()
+            || architecture.experts_with(&tensor.name).is_some()
             || module == "lm_head";
         let targeted = || declared.groups.iter().any(|(t, _)| t.linear || t.contains(module));
         if tensor.shape.len() == 2 && is_linear && targeted() && !declared.ignored.may_cover(module)

@@ -3,18 +3,20 @@
 use std::path::Path;
 
 use serde::{Serialize, Serializer};
+use tensorbits_container::Container;
 use tensorbits_quant::{ErrorFigures, Scheme};
 
+use crate::architecture::table::Table;
 use crate::encode::{Encoding, choose_rule, encode};
 use crate::error::Result;
 use crate::monitor::Monitor;
 use crate::plain::source::open_model;
 use crate::quantize::{Placement, plain_source};
 use crate::report::{LayerLoss, SchemeReport};
-use crate::selection::patterns::Patterns;
-use crate::selection::selector::{Chosen, Selector};
+use crate::selection::chosen::Chosen;
+use crate::selection::patterns::Choice;
+use crate::selection::selector::Selector;
 use crate::stream::workers::Stream;
-use crate::target::Target;
 
 /// What to [`compare`].
 #[derive(Debug, Clone, Default)]
@@ -73,19 +75,20 @@ pub fn compare(source: impl AsRef<Path>, options: &CompareOptions) -> Result<Com
 fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     let asked = if options.schemes.is_empty() { &Scheme::ALL[..] } else { &options.schemes };
     let schemes = asked.iter().enumerate().filter(|&(at, scheme)| !asked[..at].contains(scheme));
-    let skip = Patterns::new("skip", &options.skip)?;
-    let include = Patterns::new("include", &options.include)?;
+    let choice = Choice::new(&options.skip, &options.include, &[])?;
     let model = open_model(source)?;
     let source = plain_source(&model)?;
-    let target = Target::default_for(model.container);
-    let selector = Selector::new(&source, target, skip, include)?;
+    let is_bare = model.container == Container::BareFile;
+    let selector = Selector::new(&source, Table::built_in(), is_bare, &choice)?;
 
     // Selections are made one at a time, since each is as large as the model's list of tensors.
     let mut matrices = Vec::<Chosen<'_>>::new();
     let mut reports = Vec::<SchemeReport>::new();
+    let mut forms = Vec::new();
     for (_, &scheme) in schemes {
         let selection = selector.select(scheme);
-        let (bytes, payload) = Placement::new(&model, target, scheme, &selection)
+        forms.push(selection.chosen.first().map(|one| *one.form));
+        let (bytes, payload) = Placement::new(&model, &selection)
             .map(|placed| (placed.plan.file_bytes(), placed.payload))?;
         let rule = choose_rule(scheme, None)?;
         let mut report = SchemeReport::planned(scheme, rule, &selection, bytes, payload);
@@ -93,7 +96,7 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
         let same = earlier.find(|&matrices| *matrices == report.quantized.matrices).cloned();
         if same.is_none() || selection.chosen.iter().any(|one| one.unit_tensor_scale) {
             matrices.extend(selection.chosen);
-            matrices.sort_by_key(|Chosen { matrix, unit_tensor_scale }| {
+            matrices.sort_by_key(|Chosen { matrix, unit_tensor_scale, .. }| {
                 (
                     source.weights.element_offset(matrix.weight),
                     matrix.view.first_row,
@@ -106,7 +109,7 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
         reports.push(report);
     }
     let widest = reports.iter().max_by_key(|r| r.quantized.len()).expect("there are schemes");
-    selector.select_something(widest.scheme)?;
+    selector.ensure_something(&selector.select(widest.scheme))?;
 
     // For each report, its row for each of `matrices` that it has. Both are in the model's order.
     let rows_in = |report: &SchemeReport| {
@@ -124,9 +127,9 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     };
     let encodings = |index: usize| {
         let encoding = |(report, _): (usize, usize)| {
-            let SchemeReport { scheme, rule, .. } = reports[report];
-            let scheme = target.stored_scheme(scheme, matrices[index].matrix.float_type);
-            Encoding { scheme, rule, sink: None }
+            let form = forms[report].expect("a report with a row has a form");
+            let scheme = form.stored_scheme(matrices[index].matrix.float_type);
+            Encoding { scheme, rule: reports[report].rule, sink: None }
         };
         places(index).map(encoding).collect()
     };
@@ -144,7 +147,7 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
 
     let schemes = reports.into_iter().zip(figures).map(|(mut result, figures)| {
         result.set_figures(figures);
-        let writable = target.ensure_expressible(result.scheme).is_ok();
+        let writable = selector.ensure_expressible(result.scheme).is_ok();
         Comparison { result, writable }
     });
     Ok(CompareReport { source_bytes: model.file_bytes(), schemes: schemes.collect() })

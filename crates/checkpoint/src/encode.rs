@@ -12,8 +12,7 @@ use tensorbits_simd::{Buffer, pieces};
 
 use crate::convention::spelling::element_bits;
 use crate::error::{Error, Result};
-use crate::names::fused_group;
-use crate::selection::selector::Chosen;
+use crate::selection::chosen::Chosen;
 use crate::stream::cut::{BLOCK_LIMIT, Cut, Piece, block_extent, unit_for};
 use crate::stream::workers::{Scratch, Stream};
 
@@ -75,7 +74,7 @@ pub(crate) fn encode<'a>(
 ) -> Result<()> {
     // Each matrix's group is known by the index of its first member.
     let mut firsts = HashMap::new();
-    let group_of = |index: usize| match fused_group(&matrices[index].matrix.name) {
+    let group_of = |index: usize| match matrices[index].fused {
         Some(group) => (*firsts.entry(group).or_insert(index), index),
         None => (index, index),
     };

@@ -124,7 +124,7 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
-    /// A `skip` or `include` pattern has no effect on this model.
+    /// A `skip`, `include` or `use` pattern has no effect on this model, or contradicts another.
     #[error("{option} {pattern}: {problem}")]
     UnmatchedPattern {
         /// The option, as a [`Setting`] names it.
@@ -161,6 +161,29 @@ pub enum Error {
         module: String,
         /// Their signal-to-noise ratio.
         sqnr_db: f64,
+    },
+    /// No engine was chosen, and one of them would load the output with wrong weights.
+    #[error("no one file suits every engine: {engine} would raise no error, but {reason}")]
+    EngineNeeded {
+        /// That engine.
+        engine: &'static str,
+        /// What it would get wrong.
+        reason: String,
+    },
+    /// The chosen engine would not load the output rightly, or is not known to.
+    #[error(
+        "cannot write this for {engine}, because {reason}{}{alternatives}",
+        if alternatives.is_empty() { "" } else { "; it takes the model in " }
+    )]
+    EngineCannotLoad {
+        /// The engine.
+        engine: &'static str,
+        /// What stands in the way.
+        reason: String,
+        /// The schemes that would do, if any.
+        alternatives: String,
+        /// Whether the only objection is that such a model was never tried in it.
+        untried: bool,
     },
     /// The quantiser refused a tensor.
     #[error("tensor `{tensor}`: {source}")]
@@ -235,8 +258,11 @@ impl Error {
                 Hint::new("{} adds layers that your loader takes", "include", Some("GLOB"))
             }
             Self::ExpertsOutOfRange { .. } => {
-                let advice = "use {} if your loader applies the tensor scales of experts";
-                Hint::new(advice, "include", Some("*.experts.*"))
+                Hint::new("or choose another engine with {}", "engine", Some("ENGINE"))
+            }
+            Self::EngineNeeded { .. } => Hint::new("choose one with {}", "engine", Some("ENGINE")),
+            Self::EngineCannotLoad { untried: true, .. } => {
+                Hint::new("to try it yourself, name its layers with {}", "include", Some("GLOB"))
             }
             _ => return None,
         })

@@ -13,6 +13,9 @@ const FUSED: &[&[&str]] = &[
     &["in_proj_qkv", "in_proj_z"],
 ];
 
+/// The names that engines give the first two of those sets.
+const FUSED_AS: [&str; 2] = ["qkv_proj", "gate_up_proj"];
+
 /// A parent module and one of the sets of layers that are fused under it.
 pub(crate) type FusedGroup<'a> = (&'a str, &'static [&'static str]);
 
@@ -26,6 +29,13 @@ pub(crate) type FusedGroup<'a> = (&'a str, &'static [&'static str]);
 pub fn fold_numbers(name: &str) -> String {
     let parts = name.split('.').map(|part| if is_number(part) { "*" } else { part });
     parts.collect::<Vec<_>>().join(".")
+}
+
+/// Undoes [`fold_numbers`]: `folded` with the numbers of `name`, in their order.
+pub(crate) fn number_like(folded: &str, name: &str) -> String {
+    let mut numbers = name.split('.').filter(|part| is_number(part));
+    let number = |part| if part == "*" { numbers.next().unwrap_or(part) } else { part };
+    folded.split('.').map(number).collect::<Vec<_>>().join(".")
 }
 
 /// The name up to its first number, such as `model.layers.3`, or all of it if it has none.
@@ -50,7 +60,19 @@ pub(crate) fn ancestors(name: &str) -> impl Iterator<Item = &str> {
 
 pub(crate) fn fused_group(weight: &str) -> Option<FusedGroup<'_>> {
     let (parent, leaf) = split_leaf(weight.strip_suffix(".weight")?);
-    FUSED.iter().find(|set| set.contains(&leaf)).map(|&set| (parent, set))
+    Some((parent, fused_set(leaf))).filter(|(_, set)| !set.is_empty())
+}
+
+/// The layers that engines fuse with `leaf` in any model, itself among them, or none.
+pub(crate) fn fused_set(leaf: &str) -> &'static [&'static str] {
+    FUSED.iter().copied().find(|set| set.contains(&leaf)).unwrap_or_default()
+}
+
+/// The layer that engines make of `module` and its siblings, if they all have one name for it.
+pub(crate) fn usual_fusion(module: &str) -> Option<String> {
+    let (parent, leaf) = split_leaf(module);
+    let (_, fused) = FUSED.iter().zip(FUSED_AS).find(|(set, _)| set.contains(&leaf))?;
+    Some(format!("{parent}.{fused}"))
 }
 
 /// The `….experts` module that holds a weight of one routed expert.

@@ -1,29 +1,32 @@
 //! Quantising a model.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tensorbits_container::{
-    Destination, Model, Output, OutputId, Overwrite, Plan, Planner, Sharding, byte_len,
+    Container, Destination, Model, Output, OutputId, Overwrite, Plan, Planner, Sharding, byte_len,
 };
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
+use crate::architecture::table::Table;
 use crate::convention::maker::Convention;
 use crate::convention::spelling::{Slot, slots};
 use crate::convention::{method, record};
 use crate::encode::{Encoding, Sink, choose_rule, common_unit, encode};
+use crate::engine::form::Activations;
+use crate::engine::name::Engine;
 use crate::error::{Error, Result};
 use crate::files::{FileReport, companions, copy_rules, ensure_not_in_folder};
 use crate::monitor::Monitor;
 use crate::names::{experts_of, split_leaf};
 use crate::plain::source::{Source, open_model};
 use crate::report::SchemeReport;
-use crate::selection::describe::describe;
-use crate::selection::patterns::Patterns;
-use crate::selection::selector::{Chosen, Selection, Selector};
+use crate::selection::chosen::{Chosen, Selection};
+use crate::selection::patterns::Choice;
+use crate::selection::selector::{Decision, Selector};
+use crate::selection::verdict::EngineReport;
 use crate::stream::workers::Stream;
-use crate::target::Target;
 use crate::write::{PlainCopy, copy_all};
 
 /// The least SQNR that is accepted of a layer's NVFP4 experts under a tensor scale of 1. MXFP4 gives
@@ -42,6 +45,14 @@ pub struct QuantizeOptions {
     pub skip: Vec<String>,
     /// Shell patterns of layers to quantise though they are not known to load. `skip` wins.
     pub include: Vec<String>,
+    /// Shell patterns of layers that get another scheme. Of several that match, the last counts.
+    pub uses: Vec<(String, Scheme)>,
+    /// The engine to write a model folder for. Without one, no engine may load it wrongly.
+    pub engine: Option<Engine>,
+    /// What the config asks of the layers' inputs. The default is what the engine runs fastest.
+    pub activations: Option<Activations>,
+    /// A table of architectures to use in place of the built-in one.
+    pub architectures: Option<PathBuf>,
     /// Plans from the headers alone, and writes nothing.
     pub dry_run: bool,
     /// Takes a file of a model folder on its own, though the model then cannot load it.
@@ -64,6 +75,10 @@ impl QuantizeOptions {
             rule: None,
             skip: Vec::new(),
             include: Vec::new(),
+            uses: Vec::new(),
+            engine: None,
+            activations: None,
+            architectures: None,
             dry_run: false,
             bare: false,
             copy: Vec::new(),
@@ -86,8 +101,10 @@ pub struct QuantizeReport {
     #[serde(flatten)]
     pub result: SchemeReport,
     /// How many NVFP4 expert weights have a tensor scale of 1, the only one that transformers
-    /// loads right. Experts that `include` matches get the usual one.
+    /// loads right.
     pub unit_scale_experts: usize,
+    /// What each engine makes of the output. It is empty for a bare file.
+    pub engines: Vec<EngineReport>,
     /// Files of the source that were not copied.
     pub left_out: Vec<String>,
     /// The other files.
@@ -95,8 +112,8 @@ pub struct QuantizeReport {
     pub files: FileReport,
 }
 
-/// Quantises a `.safetensors` file into another, or a model folder into a folder in the
-/// compressed-tensors convention.
+/// Quantises a `.safetensors` file into another, or a model folder into a folder that engines
+/// load.
 ///
 /// It runs in the current rayon pool. The destination appears whole or not at all.
 pub fn quantize(
@@ -110,29 +127,34 @@ pub fn quantize(
 fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<QuantizeReport> {
     let &QuantizeOptions { scheme, dry_run, .. } = options;
     let rule = choose_rule(scheme, options.rule)?;
-    common_unit([scheme].into_iter())?;
-    let skip = Patterns::new("skip", &options.skip)?;
-    let include = Patterns::new("include", &options.include)?;
+    for one in options.uses.iter().map(|(_, scheme)| *scheme).chain([scheme]) {
+        common_unit([one].into_iter())?;
+    }
+    if options.activations == Some(Activations::Static) {
+        return Err(Error::invalid_option("activations", "static", "it needs calibration"));
+    }
+    let choice = Choice::new(&options.skip, &options.include, &options.uses)?;
+    let table = Table::open(options.architectures.as_deref())?;
     let copy_rules = copy_rules(&options.copy, options.follow_links)?;
     if !options.bare {
         ensure_not_in_folder(source)?;
     }
     let model = open_model(source)?;
     let source = plain_source(&model)?;
-    let target = Target::default_for(model.container);
-    target.ensure_expressible(scheme)?;
-    let selector = Selector::new(&source, target, skip, include)?;
-    let selection = selector.select_something(scheme)?;
+    let is_bare = model.container == Container::BareFile;
+    let Decision { selection, config: described, engines } = {
+        let selector = Selector::new(&source, &table, is_bare, &choice)?;
+        selector.decide(scheme, options.engine, options.activations)?
+    };
     let mut config = model.config.clone();
-    if target.convention == Convention::CompressedTensors {
-        config.set(method::KEY, &describe(scheme, &selector, &selection)?);
+    if let Some(described) = &described {
+        config.set(method::KEY, described);
     }
-    let Placement { plan, chosen, mut copies, payload } =
-        Placement::new(&model, target, scheme, &selection)?;
+    let Placement { plan, chosen, mut copies, payload } = Placement::new(&model, &selection)?;
     let companions = companions(&model, &copy_rules)?;
     let overwrite = Overwrite { force: options.force, dry_run };
     let destination =
-        Destination::new(destination, target.container, overwrite, &model, &plan, companions)?;
+        Destination::new(destination, model.container, overwrite, &model, &plan, companions)?;
     let mut result = SchemeReport::planned(scheme, rule, &selection, plan.file_bytes(), payload);
 
     if !dry_run {
@@ -144,17 +166,27 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
             let tensor_scale = tensor_scale.map(|id| output.data(id));
             let sink =
                 Sink { codes: output.data(codes), scales: output.data(scales), tensor_scale };
-            let scheme = target.stored_scheme(scheme, selection.chosen[index].matrix.float_type);
-            Encoding { scheme, rule, sink: Some(sink) }
+            let Chosen { form, matrix, .. } = &selection.chosen[index];
+            // A scheme from `uses` takes the rule that was asked for only if it has it.
+            let asked = options.rule.filter(|rule| form.scheme.supports(*rule));
+            let rule = choose_rule(form.scheme, asked).unwrap_or(rule);
+            Encoding { scheme: form.stored_scheme(matrix.float_type), rule, sink: Some(sink) }
         };
         for (copy, (weight, _)) in copies.iter_mut().zip(&selection.copied) {
             // Buffers, such as masks, may hold infinities on purpose.
             let is_learned = matches!(split_leaf(&weight.name).1, "weight" | "bias");
-            copy.must_be_finite = is_learned && !selector.skip.matches(&weight.name);
+            copy.must_be_finite = is_learned && !choice.skip.matches(&weight.name);
         }
         // Only one thread at a time writes to a file, so a copy leaves the others time to quantise.
         let (encoded, copied) = rayon::join(
-            || encode_all(target, &selection.chosen, encoding, &stream),
+            || {
+                encode_all(
+                    options.engine.unwrap_or(Engine::BASELINE),
+                    &selection.chosen,
+                    encoding,
+                    &stream,
+                )
+            },
             || copy_all(&copies, &output, &stream),
         );
         result.set_figures(encoded?);
@@ -166,6 +198,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         source_bytes: model.file_bytes(),
         result,
         unit_scale_experts: selection.chosen.iter().filter(|one| one.unit_tensor_scale).count(),
+        engines,
         left_out: destination.companions.left_out(),
         files: FileReport::of(&destination),
     })
@@ -174,7 +207,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
 /// The error of each matrix. It stops at a layer whose experts a tensor scale of 1 serves badly.
 /// They are judged together, since trained models have dead experts, whose tiny weights do not matter.
 fn encode_all<'a>(
-    target: Target,
+    engine: Engine,
     chosen: &'a [Chosen<'a>],
     encoding: impl Fn(usize) -> Encoding<'a>,
     stream: &Stream<'_>,
@@ -190,16 +223,14 @@ fn encode_all<'a>(
     let encodings = |index| vec![encoding(index)];
     encode(chosen, encodings, stream, |index, found| {
         figures[index] = found[0];
-        let Some((module, engine)) = experts(&chosen[index]).zip(target.engine) else {
-            return Ok(());
-        };
+        let Some(module) = experts(&chosen[index]) else { return Ok(()) };
         let (remaining, sum) = layers.entry(module).or_default();
         *remaining -= 1;
         sum.merge(found[0]);
         let sqnr_db = sum.sqnr_db();
         if *remaining == 0 && sqnr_db < LEAST_EXPERT_SQNR_DB {
             let module = module.into();
-            return Err(Error::ExpertsOutOfRange { engine: engine.name, module, sqnr_db });
+            return Err(Error::ExpertsOutOfRange { engine: engine.name(), module, sqnr_db });
         }
         Ok(())
     })?;
@@ -232,22 +263,17 @@ pub(crate) struct Placement<'a> {
 }
 
 impl<'a> Placement<'a> {
-    pub(crate) fn new(
-        model: &Model,
-        target: Target,
-        scheme: Scheme,
-        selection: &Selection<'a>,
-    ) -> Result<Self> {
+    pub(crate) fn new(model: &Model, selection: &Selection<'a>) -> Result<Self> {
         let mut planner = Planner::default();
         let mut payload = 0;
-        let chosen = selection.matrices().map(|matrix| {
+        let chosen = selection.chosen.iter().map(|Chosen { matrix, form, .. }| {
             let mut add = |(name, data_type, shape): Slot| {
                 payload += byte_len(data_type, &shape);
                 planner.add(matrix.weight.entry.shard, &name, data_type, &shape)
             };
-            let scheme = target.stored_scheme(scheme, matrix.float_type);
+            let scheme = form.stored_scheme(matrix.float_type);
             let (_, (codes, scales, tensor_scale)) =
-                slots(target.convention, scheme, &matrix.name, &matrix.shape);
+                slots(form.convention, scheme, &matrix.name, &matrix.shape);
             (add(codes), add(scales), tensor_scale.map(add))
         });
         let chosen = chosen.collect();
@@ -255,9 +281,18 @@ impl<'a> Placement<'a> {
         let copies =
             copied.map(|(weight, _)| PlainCopy::plan(&mut planner, weight, None)).collect();
         let mut sharding = Sharding::of(model);
-        if target.convention == Convention::Tensorbits {
+        let forms = || selection.chosen.iter().map(|one| *one.form);
+        if let Some(form) = forms().next().filter(|form| form.convention == Convention::Tensorbits)
+        {
+            if let Some(other) = forms().find(|other| *other != form) {
+                return Err(Error::invalid_option(
+                    "use",
+                    other.scheme,
+                    "a bare file has one scheme",
+                ));
+            }
             let shapes = selection.matrices().map(|matrix| (&*matrix.name, &*matrix.shape));
-            record::write(&mut sharding.shards[0].1, scheme, shapes);
+            record::write(&mut sharding.shards[0].1, form.scheme, shapes);
         }
         Ok(Self { plan: planner.finish(sharding)?, chosen, copies, payload })
     }

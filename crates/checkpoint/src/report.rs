@@ -8,8 +8,8 @@ use serde::{Serialize, Serializer};
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
 use crate::names::layer_of;
+use crate::selection::chosen::Selection;
 use crate::selection::reason::KeepReason;
-use crate::selection::selector::Selection;
 
 /// The size and error of a model in one scheme.
 #[derive(Debug, Clone, Serialize)]
@@ -41,6 +41,8 @@ pub struct SchemeReport {
 pub struct QuantizedTensors {
     /// Schemes that take the same matrices can share these.
     pub(crate) matrices: Arc<[NameAndShape]>,
+    /// Empty unless some matrices have another scheme than the report.
+    schemes: Vec<Option<Scheme>>,
     /// Empty until the values are read.
     figures: Vec<ErrorFigures>,
 }
@@ -63,6 +65,7 @@ impl QuantizedTensors {
         self.matrices.iter().enumerate().map(|(at, (name, shape))| QuantizedTensor {
             name,
             shape,
+            scheme: self.schemes.get(at).copied().flatten(),
             loss: self.figures.get(at).map(Loss::from),
         })
     }
@@ -101,6 +104,9 @@ pub struct QuantizedTensor<'a> {
     pub name: &'a str,
     /// Its shape.
     pub shape: &'a [usize],
+    /// Its scheme, if that is not the report's.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_text_if_any")]
+    pub scheme: Option<Scheme>,
     /// Its error, or `None` in a dry run.
     #[serde(flatten)]
     pub loss: Option<Loss>,
@@ -159,6 +165,9 @@ impl SchemeReport {
             shape: tensor.shape.clone(),
             reason,
         });
+        let own = selection.chosen.iter().map(|one| Some(one.form.scheme).filter(|s| *s != scheme));
+        let is_mixed = own.clone().any(|own| own.is_some());
+        let schemes = if is_mixed { own.collect() } else { Vec::new() };
         Self {
             scheme,
             rule,
@@ -166,7 +175,7 @@ impl SchemeReport {
             weights,
             bits_per_weight: payload as f64 * 8.0 / weights as f64,
             loss: None,
-            quantized: QuantizedTensors { matrices, figures: Vec::new() },
+            quantized: QuantizedTensors { matrices, schemes, figures: Vec::new() },
             kept: kept.collect(),
         }
     }
@@ -187,6 +196,10 @@ impl SchemeReport {
         worst.truncate(count);
         worst
     }
+}
+
+fn as_text_if_any<S: Serializer>(value: &Option<Scheme>, to: S) -> Result<S::Ok, S::Error> {
+    value.map(|scheme| scheme.to_string()).serialize(to)
 }
 
 fn as_text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {

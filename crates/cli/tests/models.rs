@@ -116,7 +116,10 @@ fn json_has_the_documented_fields() {
     let result = format!("scheme rule output_bytes weights bits_per_weight quantized kept {loss}");
 
     let quantized = shell.json("quantize SAMPLE q --to nvfp4");
-    assert_keys(&quantized, &format!("dry_run source_bytes unit_scale_experts {files} {result}"));
+    assert_keys(
+        &quantized,
+        &format!("dry_run source_bytes unit_scale_experts engines {files} {result}"),
+    );
     assert_keys(&quantized["quantized"][0], &format!("name shape {loss}"));
     assert_eq!(
         quantized["kept"][0],

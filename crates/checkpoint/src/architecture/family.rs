@@ -1,97 +1,113 @@
-//! The table of architectures and their linear layers, from `architectures.json`.
+//! Model types that name their layers alike. Names here lack their root, and `*` is a number.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
-use crate::names::fold_numbers;
+use crate::names::{fused_set, split_leaf};
 
-static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("architectures.json")).expect("a test parses the table")
-});
+/// The stack that holds each expert's first two layers, one above the other.
+pub(crate) const GATE_UP: &str = "gate_up_proj";
+pub(crate) const UP: &str = "up_proj";
+pub(crate) const DOWN: &str = "down_proj";
 
-/// Architectures that name their layers alike. In its names, `*` stands for a number.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Family {
-    model_types: BTreeSet<String>,
-    /// What may precede the names below, longest first. Loaders turn one root into another.
-    roots: Vec<String>,
-    /// Modules, each with its children that are `nn.Linear`.
-    linear: BTreeMap<String, Vec<String>>,
-    /// Routed experts, which transformers merges into stacks as it loads them.
+    pub(super) model_types: Vec<String>,
+    /// What may precede the names, longest first. Loaders turn one root into another.
+    pub(super) roots: Vec<String>,
+    #[serde(deserialize_with = "children")]
+    linear: BTreeSet<String>,
     pub(crate) experts: Option<Experts>,
-    /// Entries of `ignore` for linear layers that files lack, or hold under another name.
-    #[serde(default)]
-    pub(crate) ignore: Vec<String>,
-    /// Whether transformers cannot wait for the first call of the whole model to decode the
-    /// weights: its classes read a `weight` sooner, `generate` calls the encoder, or layers are
-    /// renamed beyond what `ignore` can follow.
-    #[serde(default)]
-    pub(crate) decode_on_load: bool,
+    /// The routers whose names do not say what they are.
+    pub(super) routers: Vec<String>,
+    /// Each other name that a loader has for a layer, or for several that it fuses.
+    aliases: BTreeMap<String, Vec<String>>,
+    /// Parts of names that mark linear layers which are never quantised, such as a tower's.
+    pub(super) ignore: Vec<String>,
 }
 
+/// Reads modules, each with the list of its children.
+fn children<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeSet<String>, D::Error> {
+    let modules = BTreeMap::<String, Vec<String>>::deserialize(from)?;
+    let names = modules.iter().flat_map(|(parent, children)| {
+        children.iter().map(move |child| format!("{parent}.{child}"))
+    });
+    Ok(names.collect())
+}
+
+/// The routed experts of a layer.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Experts {
-    modules: Vec<String>,
-    pub(crate) gate: String,
-    pub(crate) up: String,
-    pub(crate) down: String,
+    pub(crate) module: String,
+    /// One expert's gate, if it has one, then its up and down layers.
+    pub(crate) layers: Vec<String>,
+    /// Set where plain models have all of a layer's experts in stacks.
+    pub(crate) stacked: Option<Stacking>,
+    /// The stacks that are not named as usual, each with its usual name.
+    #[serde(default)]
+    pub(super) stacks: BTreeMap<String, String>,
+    /// Whether transformers gives quantised experts linear layers of their own.
+    #[serde(default)]
+    pub(crate) separate: bool,
+}
+
+/// Where a stack has the rows of an expert's matrices.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stacking {
+    Rows,
+    Columns,
+    /// As columns, with those of gate and up in turn.
+    AlternateColumns,
+}
+
+impl Experts {
+    /// The layers that each expert has in the stack with this usual name.
+    pub(crate) fn layers_in(&self, stack: &str) -> Option<&[String]> {
+        let count = self.layers.len();
+        match (stack, count) {
+            (GATE_UP, 3) => self.layers.get(..2),
+            ("gate_proj", 3) => self.layers.get(..1),
+            (UP, 2..) => self.layers.get(count - 2..count - 1),
+            (DOWN, 2..) => self.layers.get(count - 1..),
+            _ => None,
+        }
+    }
 }
 
 impl Family {
-    pub(crate) fn of(model_type: &str) -> Option<&'static Self> {
-        FAMILIES.iter().find(|family| family.model_types.contains(model_type))
+    /// The table's own name for a linear layer that a file calls `name`.
+    pub(super) fn linear(&self, name: &str) -> Option<&str> {
+        let by_alias = || self.linear.get(self.aliases.get(name)?.first()?);
+        self.linear.get(name).or_else(by_alias).map(String::as_str)
     }
 
-    fn without_root<'a>(&self, module: &'a str) -> Option<&'a str> {
-        self.roots.iter().find_map(|root| module.strip_prefix(root))
+    pub(super) fn experts_named(&self, name: &str) -> Option<&Experts> {
+        let is_alias = |module| self.aliases.get(name).is_some_and(|of| of.contains(module));
+        self.experts.as_ref().filter(|experts| experts.module == name || is_alias(&experts.module))
     }
 
-    pub(crate) fn is_linear(&self, module: &str) -> bool {
-        let found = self.without_root(module).and_then(|name| {
-            let (parent, leaf) = name.rsplit_once('.')?;
-            Some(self.linear.get(&fold_numbers(parent))?.iter().any(|child| child == leaf))
-        });
-        found.unwrap_or(false)
+    pub(super) fn aliases_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let with_name = self.aliases.iter().filter(move |(_, of)| of.iter().any(|one| one == name));
+        with_name.map(|(alias, _)| alias.as_str())
     }
 
-    /// The names of one expert's layers, if `module` holds this family's routed experts.
-    pub(crate) fn experts_in(&self, module: &str) -> Option<&Experts> {
-        let name = fold_numbers(self.without_root(module)?);
-        self.experts.as_ref().filter(|experts| experts.modules.contains(&name))
-    }
-
-    /// `module` under each root.
-    pub(crate) fn aliases(&self, module: &str) -> impl Iterator<Item = String> {
-        let name = self.without_root(module);
-        self.roots.iter().filter_map(move |root| Some(format!("{root}{}", name?)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_table_is_well_formed() {
-        let mut seen = BTreeSet::new();
-        for family in FAMILIES.iter() {
-            assert!(family.model_types.iter().all(|name| seen.insert(name)), "{family:?}");
-            assert!(family.roots.is_sorted_by(|a, b| a.len() >= b.len()), "{family:?}");
+    /// One name for all the layers that any loader fuses with `name`, directly or not.
+    pub(super) fn first_sibling(&self, name: &str) -> String {
+        let mut found = BTreeSet::new();
+        let mut waiting = vec![name.to_owned()];
+        while let Some(next) = waiting.pop() {
+            if found.contains(&next) {
+                continue;
+            }
+            let (parent, leaf) = split_leaf(&next);
+            waiting.extend(fused_set(leaf).iter().map(|leaf| format!("{parent}.{leaf}")));
+            waiting.extend(self.aliases_of(&next).flat_map(|alias| self.aliases[alias].clone()));
+            found.insert(next);
         }
-        assert!(seen.len() > 50);
-    }
-
-    #[test]
-    fn only_listed_layers_are_linear() {
-        let llama = Family::of("llama").unwrap();
-        assert!(llama.is_linear("model.layers.12.self_attn.q_proj"));
-        assert!(llama.is_linear("layers.0.mlp.down_proj"));
-        for other in ["model.embed_tokens", "lm_head", "vision.layers.0.mlp.down_proj", ""] {
-            assert!(!llama.is_linear(other), "{other}");
-        }
+        found.pop_first().unwrap_or_default()
     }
 }

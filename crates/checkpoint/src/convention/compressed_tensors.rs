@@ -1,26 +1,13 @@
 //! The config of compressed-tensors, the one convention that is written as well as read.
 
-use serde_json::{Value, json};
-use tensorbits_quant::{Block, ScaleType, Scheme};
+use serde_json::Value;
+use tensorbits_quant::{Block, Scheme};
 
 use super::declared::{Declared, Unsupported, field, fp8_tiles, is_set, list, members, with_block};
 use super::maker::Convention;
 use super::modules::Modules;
-use super::spelling::element_bits;
-use crate::error::{Error, Result};
 
 pub(crate) const METHOD: &str = "compressed-tensors";
-
-/// Each scheme that can be written, with its `format` and `strategy`.
-const FORMS: [(Scheme, &str, &str); 7] = [
-    (Scheme::MXFP8_E4M3, "mxfp8-quantized", "group"),
-    (Scheme::MXFP6_E2M3, "mxfp6-pack-quantized", "group"),
-    (Scheme::MXFP4, "mxfp4-pack-quantized", "group"),
-    (Scheme::NVFP4, "nvfp4-pack-quantized", "tensor_group"),
-    (Scheme::FP8_TENSOR, "float-quantized", "tensor"),
-    (Scheme::FP8_CHANNEL, "float-quantized", "channel"),
-    (Scheme::FP8_BLOCK, "float-quantized", "block"),
-];
 
 pub(crate) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     if is_set(&stated["transform_config"]) {
@@ -66,43 +53,4 @@ fn scheme(weights: &Value) -> Result<Scheme, Unsupported> {
         ("float", 8, "block", _) => fp8_tiles(weights, "block_structure"),
         _ => Err(format!("compressed-tensors {kind}{bits} weights with strategy `{strategy}`")),
     }
-}
-
-/// A scheme's `format` and `strategy`, or an error that names the schemes that have them.
-pub(crate) fn form_of(scheme: Scheme) -> Result<(&'static str, &'static str)> {
-    let form = FORMS.iter().find(|form| form.0 == scheme).map(|form| (form.1, form.2));
-    form.ok_or_else(|| {
-        let alternatives = FORMS.map(|form| form.0.to_string()).join(", ");
-        Error::InexpressibleScheme { scheme, alternatives }
-    })
-}
-
-/// A member of `config_groups`.
-pub(crate) fn group(scheme: Scheme, target: &str) -> Result<Value> {
-    let (format, strategy) = form_of(scheme)?;
-    let mut weights = json!({
-        "num_bits": element_bits(scheme),
-        "type": "float",
-        "strategy": strategy,
-        "group_size": null,
-        "symmetric": true,
-        "dynamic": false,
-    });
-    match scheme.block() {
-        Block::Run(size) => weights["group_size"] = size.into(),
-        Block::Tile { rows, columns } => weights["block_structure"] = json!([rows, columns]),
-        Block::Tensor | Block::Row => {}
-    }
-    match scheme.scale_type() {
-        ScaleType::E8M0 => weights["scale_dtype"] = "torch.uint8".into(),
-        ScaleType::E4M3 => weights["scale_dtype"] = "torch.float8_e4m3fn".into(),
-        ScaleType::Float(_) => {}
-    }
-    Ok(json!({
-        "format": format,
-        "targets": [target],
-        "weights": weights,
-        "input_activations": null,
-        "output_activations": null,
-    }))
 }

@@ -1,27 +1,68 @@
-//! The `skip` and `include` patterns.
+//! The `skip`, `include` and `use` patterns.
 
 use glob::Pattern;
+use tensorbits_quant::Scheme;
 
 use crate::error::{Error, Result};
 use crate::names::ancestors;
 use crate::plain::source::Source;
 
+/// The layers that the caller has singled out.
+#[derive(Debug)]
+pub(crate) struct Choice {
+    pub(crate) skip: Patterns,
+    pub(super) include: Patterns,
+    pub(super) uses: Patterns,
+    /// One for each of `uses`.
+    schemes: Vec<Scheme>,
+}
+
+impl Choice {
+    pub(crate) fn new(
+        skip: &[String],
+        include: &[String],
+        uses: &[(String, Scheme)],
+    ) -> Result<Self> {
+        let (patterns, schemes): (Vec<_>, _) = uses.iter().cloned().unzip();
+        Ok(Self {
+            skip: Patterns::new("skip", skip)?,
+            include: Patterns::new("include", include)?,
+            uses: Patterns::new("use", &patterns)?,
+            schemes,
+        })
+    }
+
+    pub(super) fn ensure_found_in(&self, source: &Source<'_>) -> Result<()> {
+        [&self.skip, &self.include, &self.uses].iter().try_for_each(|of| of.ensure_found_in(source))
+    }
+
+    /// The last `use` pattern that matches, with its scheme.
+    pub(super) fn scheme_for(&self, tensor: &str) -> Option<(&str, &Scheme)> {
+        let at = self.uses.patterns.iter().rposition(|pattern| matches(pattern, tensor))?;
+        Some((self.uses.patterns[at].as_str(), &self.schemes[at]))
+    }
+}
+
 /// The shell patterns of one option.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Patterns {
     option: &'static str,
     patterns: Vec<Pattern>,
 }
 
 impl Patterns {
-    pub(crate) fn new(option: &'static str, texts: &[String]) -> Result<Self> {
+    fn new(option: &'static str, texts: &[String]) -> Result<Self> {
         let parse = |text: &String| {
             Pattern::new(text).map_err(|error| Error::invalid_option(option, text, error.msg))
         };
         Ok(Self { option, patterns: texts.iter().map(parse).collect::<Result<_>>()? })
     }
 
-    pub(super) fn ensure_found_in(&self, source: &Source<'_>) -> Result<()> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    fn ensure_found_in(&self, source: &Source<'_>) -> Result<()> {
         let names = source.weights.iter().map(|tensor| &*tensor.name);
         self.ensure_each_matches(names, |pattern| {
             let wider = Pattern::new(&format!("*{}*", pattern.as_str().trim_matches('*')));

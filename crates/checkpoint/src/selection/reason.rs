@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::architecture::model::Architecture;
 use crate::names::split_leaf;
 
 /// Why a tensor of two or more axes is not quantised. `Display` gives it in words.
@@ -35,43 +36,61 @@ pub enum KeepReason {
     Loader,
     /// It is loaded as one tensor with another that is kept.
     Sibling,
+    /// It belongs to a layer that only drafts tokens for speculative decoding.
+    Draft,
 }
 
-const EMBEDDINGS: &[&str] = &["relative_attention_bias", "shared", "wpe", "wte"];
+const EMBEDDINGS: &[&str] = &["embed", "relative_attention_bias", "shared", "wpe", "wte"];
 const HEADS: &[&str] = &["embed_out", "lm_head", "proj_out"];
-const ROUTERS: &[&str] = &["gate", "router", "shared_expert_gate"];
+/// Names that mean a head only at the top of a model.
+const BARE_HEADS: &[&str] = &["cls.predictions.decoder", "decoder", "head", "output"];
+const ROUTERS: &[&str] = &["gate", "shared_expert_gate"];
 const TOWERS: &[&str] = &["audio", "connector", "multi_modal", "vision", "visual"];
 const CONV1D_MODELS: &[&str] = &["decision_transformer", "gpt2", "imagegpt", "openai-gpt"];
 const CONV1D_LAYERS: &[&str] = &["c_attn", "c_fc", "c_proj", "q_attn"];
 
+/// Whether the name is that of an embedding.
+pub(crate) fn is_embedding(module: &str) -> bool {
+    let leaf = split_leaf(module).1;
+    let is_like_one = leaf.starts_with("embed_") && !leaf.ends_with("_proj")
+        || leaf.ends_with("embedding")
+        || leaf.ends_with("embeddings");
+    (is_like_one || EMBEDDINGS.contains(&leaf)) && !HEADS.contains(&leaf)
+}
+
 impl KeepReason {
     /// What the name says of a module that is not in the table of linear layers.
-    pub(super) fn by_name(module: &str, model_type: &str, tied_head: bool) -> Option<Self> {
+    pub(super) fn by_name(module: &str, architecture: &Architecture<'_>) -> Self {
         let leaf = split_leaf(module).1;
-        let is_embedding = leaf.starts_with("embed_") && !leaf.ends_with("_proj")
-            || leaf.ends_with("embedding")
-            || leaf.ends_with("embeddings")
-            || EMBEDDINGS.contains(&leaf);
-        Some(if HEADS.contains(&leaf) {
-            if tied_head { Self::Embedding } else { Self::OutputHead }
-        } else if is_embedding {
+        let is_conv1d = CONV1D_MODELS.contains(&architecture.model_type.as_str());
+        if HEADS.contains(&leaf) || BARE_HEADS.contains(&module) {
+            if architecture.tied_head { Self::Embedding } else { Self::OutputHead }
+        } else if is_embedding(module) {
             Self::Embedding
-        } else if CONV1D_MODELS.contains(&model_type) && CONV1D_LAYERS.contains(&leaf) {
+        } else if is_conv1d && CONV1D_LAYERS.contains(&leaf) {
             Self::Conv1d
-        } else if module.split('.').any(|part| ROUTERS.contains(&part)) {
+        } else if module.split('.').any(is_router) || architecture.is_router(module) {
             Self::Router
+        } else if architecture.is_draft(module) {
+            Self::Draft
         } else if TOWERS.iter().any(|word| module.contains(word)) {
             Self::Tower
+        } else if architecture.is_known {
+            Self::UnknownLayer
         } else {
-            return None;
-        })
+            Self::UnknownArchitecture
+        }
     }
 
-    /// Whether an `include` pattern overrides it. The others would load as wrong weights anywhere.
+    /// Whether an `include` pattern overrides it. The other reasons keep the model right.
     pub fn yields_to_include(self) -> bool {
         use KeepReason::*;
-        matches!(self, OutputHead | Router | Tower | UnknownLayer | UnknownArchitecture | Loader)
+        matches!(self, OutputHead | Draft | Tower | UnknownLayer | UnknownArchitecture)
     }
+}
+
+fn is_router(part: &str) -> bool {
+    ROUTERS.contains(&part) || part.starts_with("router") || part.ends_with("_router")
 }
 
 impl fmt::Display for KeepReason {
@@ -88,6 +107,7 @@ impl fmt::Display for KeepReason {
             Self::UnknownArchitecture => "unknown architecture",
             Self::Width => "width or height is not a multiple of the block size",
             Self::Loader => "the engine cannot load or run it in this scheme",
+            Self::Draft => "draft layer",
             Self::Sibling => "fused with a layer that is kept",
         })
     }

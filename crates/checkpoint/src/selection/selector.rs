@@ -1,151 +1,277 @@
-//! Which tensors to quantise: in a bare file every matrix, in a model folder only what will load.
+//! Chooses among the proposals for a model, and refuses what would not load.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use tensorbits_minifloat::FloatType;
-use tensorbits_quant::{Block, Scheme};
+use serde_json::Value;
+use tensorbits_quant::Scheme;
 
-use super::patterns::{self, Patterns};
+use super::chosen::Selection;
+use super::describe::describe;
+use super::layers::Layers;
+use super::patterns::{self, Choice};
+use super::proposal::Proposal;
 use super::reason::KeepReason;
-use crate::architecture::family::{Experts, Family};
-use crate::config::Config;
-use crate::convention::spelling::is_packed;
-use crate::engine::rules::Engine;
+use super::verdict::{EngineReport, judge};
+use crate::architecture::family::Stacking;
+use crate::architecture::model::Architecture;
+use crate::architecture::table::Table;
+use crate::convention::maker::Convention;
+use crate::convention::record;
+use crate::engine::form::{Activations, Form};
+use crate::engine::name::{Engine, Verdict};
+use crate::engine::rules::Rules;
 use crate::error::{Error, Result};
-use crate::names::{experts_of, fused_group, module_of, split_leaf};
-use crate::plain::matrix::{Matrix, View};
-use crate::plain::source::{Source, Weight};
-use crate::stream::cut::as_matrix;
-use crate::target::Target;
-
-/// A matrix to quantise.
-#[derive(Debug, Clone)]
-pub(crate) struct Chosen<'a> {
-    pub(crate) matrix: Matrix<'a>,
-    /// Whether the engine loads it right only under a tensor scale of 1.
-    pub(crate) unit_tensor_scale: bool,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Selection<'a> {
-    pub(crate) chosen: Vec<Chosen<'a>>,
-    /// Every other weight, with the reason if it holds floats and has two or more axes.
-    pub(crate) copied: Vec<(&'a Weight<'a>, Option<KeepReason>)>,
-}
-
-impl<'a> Selection<'a> {
-    pub(crate) fn matrices(&self) -> impl Iterator<Item = &Matrix<'a>> + Clone {
-        self.chosen.iter().map(|chosen| &chosen.matrix)
-    }
-
-    pub(crate) fn kept(&self) -> impl Iterator<Item = (&'a Weight<'a>, KeepReason)> {
-        self.copied.iter().filter_map(|&(tensor, reason)| Some((tensor, reason?)))
-    }
-}
+use crate::plain::source::Source;
 
 /// A model's rules of selection, under any scheme.
 #[derive(Debug)]
 pub(crate) struct Selector<'a> {
-    source: &'a Source<'a>,
-    pub(crate) target: Target,
-    model_type: String,
-    pub(crate) family: Option<&'static Family>,
-    tied_head: bool,
-    hidden_size: Option<usize>,
-    pub(crate) skip: Patterns,
-    include: Patterns,
+    layers: Layers<'a>,
+    choice: &'a Choice,
+}
+
+/// What to write.
+#[derive(Debug)]
+pub(crate) struct Decision<'a> {
+    pub(crate) selection: Selection<'a>,
+    /// The `quantization_config`, which a bare file lacks.
+    pub(crate) config: Option<Value>,
+    pub(crate) engines: Vec<EngineReport>,
 }
 
 impl<'a> Selector<'a> {
     pub(crate) fn new(
         source: &'a Source<'a>,
-        target: Target,
-        skip: Patterns,
-        include: Patterns,
+        table: &'a Table,
+        is_bare: bool,
+        choice: &'a Choice,
     ) -> Result<Self> {
-        skip.ensure_found_in(source)?;
-        include.ensure_found_in(source)?;
-        let config = &source.model.config;
-        let model_type = config.model_type().unwrap_or_default();
-        Ok(Self {
-            source,
-            target,
-            family: Family::of(&model_type),
-            model_type,
-            tied_head: config.setting("tie_word_embeddings").unwrap_or(false),
-            hidden_size: config.setting("hidden_size"),
-            skip,
-            include,
+        choice.ensure_found_in(source)?;
+        let architecture = Architecture::of(&source.model.config, table);
+        Ok(Self { layers: Layers::new(source, architecture, is_bare, choice)?, choice })
+    }
+
+    pub(crate) fn ensure_expressible(&self, scheme: Scheme) -> Result<()> {
+        let has_form =
+            |scheme: &Scheme| Rules::of(Engine::BASELINE).forms(*scheme).next().is_some();
+        if self.layers.is_bare {
+            return record::ensure_recordable(scheme);
+        } else if has_form(&scheme) {
+            return Ok(());
+        }
+        let alternatives = listed(Scheme::named().filter(has_form));
+        Err(Error::InexpressibleScheme { scheme, alternatives })
+    }
+
+    /// What is quantised if no engine is chosen, whether or not they would all load it.
+    pub(crate) fn select(&self, scheme: Scheme) -> Selection<'a> {
+        Selection::of(&self.for_all_engines(scheme, None))
+    }
+
+    pub(crate) fn decide(
+        &self,
+        scheme: Scheme,
+        engine: Option<Engine>,
+        activations: Option<Activations>,
+    ) -> Result<Decision<'a>> {
+        self.schemes(scheme).into_iter().try_for_each(|one| self.ensure_expressible(one))?;
+        self.ensure_options_apply(scheme, engine, activations)?;
+        let proposal = match engine {
+            Some(engine) => self.for_one_engine(scheme, engine, activations)?,
+            None => self.for_all_engines(scheme, activations),
+        };
+        let selection = Selection::of(&proposal);
+        self.ensure_something(&selection)?;
+        if self.layers.is_bare {
+            return Ok(Decision { selection, config: None, engines: Vec::new() });
+        }
+        let mut engines = Engine::ALL.map(|engine| judge(&proposal, engine)).to_vec();
+        for report in &mut engines {
+            if report.verdict == Verdict::Wrong && engine.is_none() {
+                let reason = report.reason.take().unwrap_or_default();
+                return Err(Error::EngineNeeded { engine: report.engine.name(), reason });
+            } else if self.layers.is_renamed && report.engine != Engine::BASELINE {
+                report.add(Verdict::Untried, || "a file with these names for its layers".into());
+            }
+        }
+        Ok(Decision { selection, config: Some(describe(&proposal)), engines })
+    }
+
+    fn ensure_options_apply(
+        &self,
+        scheme: Scheme,
+        engine: Option<Engine>,
+        activations: Option<Activations>,
+    ) -> Result<()> {
+        let activations = activations.filter(|asked| *asked != Activations::None);
+        let no_config = "a bare file has no config for an engine to read; give the model's folder";
+        let forms = |scheme| Rules::of(Engine::BASELINE).forms(scheme);
+        let takes =
+            |scheme: &Scheme| forms(*scheme).any(|form| Some(form.activations) == activations);
+        match (engine, activations) {
+            (Some(engine), _) if self.layers.is_bare => {
+                Err(Error::invalid_option("engine", engine, no_config))
+            }
+            (_, Some(asked)) if self.layers.is_bare => {
+                Err(Error::invalid_option("activations", asked, no_config))
+            }
+            (_, Some(asked)) if !self.schemes(scheme).iter().any(takes) => {
+                let others = listed(Scheme::named().filter(takes));
+                let problem = format!("{scheme} has no such form; these have: {others}");
+                Err(Error::invalid_option("activations", asked, problem))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `scheme`, and those of the `use` patterns.
+    fn schemes(&self, scheme: Scheme) -> Vec<Scheme> {
+        let mut schemes = vec![scheme];
+        for &other in self.layers.units.iter().filter_map(|unit| unit.scheme) {
+            if !schemes.contains(&other) {
+                schemes.push(other);
+            }
+        }
+        schemes
+    }
+
+    /// The first has the engine's best form for each scheme, the next its second best, and so on.
+    fn proposals(
+        &self,
+        scheme: Scheme,
+        engine: Engine,
+        activations: Option<Activations>,
+    ) -> impl Iterator<Item = Proposal<'_, 'a>> {
+        let schemes = self.schemes(scheme);
+        let stacking = self.layers.architecture.family.experts.as_ref().and_then(|of| of.stacked);
+        let suits = |form: &Form| match form.convention {
+            Convention::CompressedTensors => true,
+            Convention::GptOss => {
+                schemes.len() == 1 && stacking == Some(Stacking::AlternateColumns)
+            }
+            _ => schemes.len() == 1,
+        };
+        let candidates = |&scheme: &Scheme| {
+            if self.layers.is_bare {
+                return vec![Form::weight_only(scheme, Convention::Tensorbits)];
+            }
+            let mut forms: Vec<_> = Rules::of(engine).forms(scheme).filter(suits).collect();
+            if forms.iter().any(|form| Some(form.activations) == activations) {
+                forms.retain(|form| Some(form.activations) == activations);
+                return forms;
+            }
+            // Static scales take data, so they are never a default.
+            forms.retain(|form| form.activations != Activations::Static);
+            if forms.is_empty() || activations.is_some() {
+                // The engine lacks this form, or the scheme does and is one of several.
+                let has_it = |form: &Form| Some(form.activations) == activations;
+                let asked = Rules::of(Engine::BASELINE).forms(scheme).find(has_it);
+                return vec![
+                    asked.unwrap_or(Form::weight_only(scheme, Convention::CompressedTensors)),
+                ];
+            }
+            forms
+        };
+        let candidates: Vec<_> = schemes.iter().map(candidates).collect();
+        (0..candidates.iter().map(Vec::len).max().unwrap_or_default()).map(move |rank| {
+            let forms = candidates.iter().map(|forms| forms[rank.min(forms.len() - 1)]);
+            Proposal::new(&self.layers, engine, scheme, forms.collect())
         })
     }
 
-    fn engine_has(&self, fault: impl FnOnce(&Engine) -> bool) -> bool {
-        self.target.engine.is_some_and(fault)
+    /// A dense model takes the plainest form. One with experts takes the form that most engines load.
+    fn for_all_engines(
+        &self,
+        scheme: Scheme,
+        activations: Option<Activations>,
+    ) -> Proposal<'_, 'a> {
+        let has_experts = self.layers.units.iter().any(|u| u.experts.is_some() && !u.is_kept());
+        let proposals = self.proposals(scheme, Engine::BASELINE, activations);
+        let proposals = proposals.take(if has_experts { usize::MAX } else { 1 }).map(|mut one| {
+            Engine::ALL.into_iter().for_each(|engine| one.make_room_for(engine));
+            one
+        });
+        let faults = |proposal: &Proposal<'_, '_>| {
+            let verdicts = Engine::ALL.map(|engine| judge(proposal, engine).verdict);
+            let failures = verdicts.iter().filter(|verdict| **verdict == Verdict::Fails).count();
+            (verdicts.contains(&Verdict::Wrong), proposal.loses_experts(), failures)
+        };
+        proposals.min_by_key(faults).expect("every scheme has a form")
     }
 
-    /// Whether the engine must be told to decode the weights as it loads them.
-    pub(crate) fn must_decode_on_load(&self) -> bool {
-        self.engine_has(|engine| engine.decodes_late)
-            && (self.source.model.config.stated_type() != Some(FloatType::Bf16)
-                || self.family.is_none_or(|family| family.decode_on_load))
-    }
-
-    pub(crate) fn is_embedding(&self, module: &str) -> bool {
-        KeepReason::by_name(module, &self.model_type, false) == Some(KeepReason::Embedding)
-    }
-
-    pub(crate) fn select(&self, scheme: Scheme) -> Selection<'a> {
-        let tensors = self.source.weights.iter();
-        let mut verdicts: Vec<_> = tensors.map(|t| (t, self.judge(t, scheme))).collect();
-        self.keep_siblings_together(&mut verdicts, scheme);
-        let mut selection = Selection::default();
-        for (tensor, verdict) in verdicts {
-            match verdict {
-                Ok(float_type) => {
-                    let unit_tensor_scale = scheme.has_tensor_scale()
-                        && self.engine_has(|engine| engine.drops_expert_tensor_scale)
-                        && self.routed_experts(tensor).is_some()
-                        && !self.include.matches(&tensor.name);
-                    let matrices = self.matrices(tensor, float_type).into_iter();
-                    selection
-                        .chosen
-                        .extend(matrices.map(|matrix| Chosen { matrix, unit_tensor_scale }));
-                }
-                Err(reason) => selection.copied.push((tensor, reason)),
-            }
+    /// The engine's best proposal. Its experts stay plain only if no scheme would do for them.
+    fn for_one_engine(
+        &self,
+        scheme: Scheme,
+        engine: Engine,
+        activations: Option<Activations>,
+    ) -> Result<Proposal<'_, 'a>> {
+        let is_vouched = !self.choice.include.is_empty();
+        let best = |scheme| {
+            let judged = self.proposals(scheme, engine, activations).map(|proposal| {
+                let report = judge(&proposal, engine);
+                let loads = report.verdict == Verdict::Loads
+                    || (report.verdict == Verdict::Untried && is_vouched);
+                let merit = (loads, !proposal.loses_experts(), proposal.chosen().next().is_some());
+                (merit, proposal, report)
+            });
+            judged.min_by_key(|(merit, ..)| Reverse(*merit)).expect("every scheme has a form")
+        };
+        let ((loads, takes_experts, _), proposal, report) = best(scheme);
+        if loads && takes_experts {
+            return Ok(proposal);
         }
-        selection
+        let others = Scheme::named().filter(|one| self.ensure_expressible(*one).is_ok());
+        let others: Vec<_> = others.map(|other| (other, best(other).0)).collect();
+        let with_merit = |wanted| listed(others.iter().filter(|o| o.1 == wanted).map(|o| o.0));
+        let mut alternatives = with_merit((true, true, true));
+        if alternatives.is_empty() && loads {
+            return Ok(proposal);
+        } else if alternatives.is_empty() {
+            alternatives = with_merit((true, false, true));
+        }
+        let experts = proposal.kept_units().find(|(unit, _)| unit.experts.is_some());
+        let form = experts.map(|(unit, _)| proposal.form_of(unit).to_string()).unwrap_or_default();
+        let reason = report.reason.unwrap_or_default();
+        Err(Error::EngineCannotLoad {
+            engine: engine.name(),
+            reason: match report.verdict {
+                _ if loads => format!("it cannot take this model's experts in {form}"),
+                Verdict::Untried => format!("nobody has tried {reason} in it"),
+                Verdict::Wrong => format!("the weights would come out wrong: {reason}"),
+                _ => format!("it would stop with an error: {reason}"),
+            },
+            alternatives,
+            untried: !loads && report.verdict == Verdict::Untried,
+        })
     }
 
-    /// The selection, unless it is empty or an `include` pattern has had no effect.
-    pub(crate) fn select_something(&self, scheme: Scheme) -> Result<Selection<'a>> {
-        let selection = self.select(scheme);
-        self.ensure_included(&selection)?;
+    /// Fails if the selection is empty, or a pattern has had no effect.
+    pub(crate) fn ensure_something(&self, selection: &Selection<'_>) -> Result<()> {
+        let chosen = selection.matrices().map(|matrix| matrix.weight.name.as_ref());
+        for patterns in [&self.choice.include, &self.choice.uses] {
+            patterns.ensure_each_matches(chosen.clone(), |pattern| {
+                let mut kept = selection.kept();
+                match kept.find(|(tensor, _)| patterns::matches(pattern, &tensor.name)) {
+                    Some((tensor, reason)) => {
+                        let name = &tensor.name;
+                        format!("matches nothing that can be quantised (`{name}`: {reason})")
+                    }
+                    None => "matches no float matrix".into(),
+                }
+            })?;
+        }
         if selection.chosen.is_empty() {
             return Err(Error::NothingToQuantize {
-                path: self.source.model.path.clone(),
-                why: self.why_empty(&selection),
+                path: self.layers.source.model.path.clone(),
+                why: self.why_empty(selection),
                 includable: selection.kept().any(|(_, reason)| reason.yields_to_include()),
             });
         }
-        Ok(selection)
+        Ok(())
     }
 
-    fn ensure_included(&self, selection: &Selection<'_>) -> Result<()> {
-        let chosen = selection.matrices().map(|matrix| matrix.weight.name.as_ref());
-        self.include.ensure_each_matches(chosen, |pattern| {
-            let mut kept = selection.kept();
-            match kept.find(|(tensor, _)| patterns::matches(pattern, &tensor.name)) {
-                Some((tensor, reason)) => {
-                    format!("matches nothing that can be quantised (`{}`: {reason})", tensor.name)
-                }
-                None => "matches no float matrix".into(),
-            }
-        })
-    }
-
-    /// Why `selection` is empty.
     fn why_empty(&self, selection: &Selection<'_>) -> String {
         let mut counts = BTreeMap::new();
         for (tensor, reason) in selection.kept() {
@@ -154,141 +280,17 @@ impl<'a> Selector<'a> {
         if counts.is_empty() {
             return "it holds no float matrix".into();
         }
+        let model_type = &self.layers.architecture.model_type;
         let parts = counts.iter().map(|(reason, (count, example))| match reason {
             KeepReason::UnknownArchitecture => {
-                format!("{count} like `{example}`: {reason} (model_type `{}`)", self.model_type)
+                format!("{count} like `{example}`: {reason} (model_type `{model_type}`)")
             }
             _ => format!("{count} like `{example}`: {reason}"),
         });
         format!("every matrix is kept ({})", parts.collect::<Vec<_>>().join("; "))
     }
-
-    /// The type of a tensor to quantise, or else the reason, if it needs one.
-    fn judge(&self, tensor: &Weight<'_>, scheme: Scheme) -> Result<FloatType, Option<KeepReason>> {
-        let float_type = tensor.float_type.filter(|_| tensor.shape.len() >= 2).ok_or(None)?;
-        let included = self.include.matches(&tensor.name);
-        let objection = if self.skip.matches(&tensor.name) {
-            Some(KeepReason::Skipped)
-        } else if tensor.len() == 0 {
-            Some(KeepReason::NotAMatrix)
-        } else if self.target.engine.is_none() {
-            (tensor.shape.len() > 2 && !included).then_some(KeepReason::NotAMatrix)
-        } else {
-            let by_kind = self.objection(tensor, scheme);
-            by_kind.filter(|reason| !(included && reason.yields_to_include())).or_else(|| {
-                (!fits_blocks(self.matrix_sides(tensor), scheme)).then_some(KeepReason::Width)
-            })
-        };
-        objection.map_or(Ok(float_type), |reason| Err(Some(reason)))
-    }
-
-    /// What speaks against quantising this kind of layer in a model folder.
-    fn objection(&self, tensor: &Weight<'_>, scheme: Scheme) -> Option<KeepReason> {
-        if self.routed_experts(tensor).is_some() {
-            let loads = is_packed(scheme)
-                || matches!(scheme.block(), Block::Tensor | Block::Row)
-                || !self.engine_has(|engine| engine.ignores_8_bit_expert_blocks);
-            return (!loads).then_some(KeepReason::Loader);
-        }
-        let module = module_of(&tensor.name);
-        if tensor.shape.len() != 2 || *module == *tensor.name {
-            return Some(KeepReason::NotAMatrix);
-        }
-        match self.family {
-            Some(family) if family.is_linear(module) => None,
-            family => KeepReason::by_name(module, &self.model_type, self.tied_head).or(Some(
-                family.map_or(KeepReason::UnknownArchitecture, |_| KeepReason::UnknownLayer),
-            )),
-        }
-    }
-
-    /// The module that holds the tensor, if that is one routed expert's weight or a stack of them.
-    pub(crate) fn routed_experts<'t>(&self, tensor: &'t Weight<'_>) -> Option<(&'t str, &Experts)> {
-        let (module, leaf) = match tensor.shape[..] {
-            [_, _] => (experts_of(&tensor.name)?, split_leaf(module_of(&tensor.name)).1),
-            _ => split_leaf(&tensor.name),
-        };
-        let experts = self.family?.experts_in(module)?;
-        let known = match (leaf, &tensor.shape[..]) {
-            (_, [_, _]) => {
-                tensor.name.ends_with(".weight")
-                    && [&experts.gate, &experts.up, &experts.down].iter().any(|name| *name == leaf)
-            }
-            // The hidden size tells these from the transposed stacks of other families.
-            ("gate_up_proj", &[_, rows, columns]) => {
-                rows % 2 == 0 && Some(columns) == self.hidden_size
-            }
-            ("down_proj", &[_, rows, _]) => Some(rows) == self.hidden_size,
-            _ => false,
-        };
-        known.then_some((module, experts))
-    }
-
-    /// The layers that each expert has in a stack, or `None` for any other tensor.
-    fn stacked_layers(&self, tensor: &Weight<'_>) -> Option<Vec<&str>> {
-        let (_, experts) = self.routed_experts(tensor).filter(|_| tensor.shape.len() == 3)?;
-        let fused = tensor.name.ends_with("gate_up_proj");
-        Some(if fused { vec![&experts.gate, &experts.up] } else { vec![&experts.down] })
-    }
-
-    fn matrix_sides(&self, tensor: &Weight<'_>) -> [usize; 2] {
-        match self.stacked_layers(tensor) {
-            Some(layers) => [tensor.shape[1] / layers.len(), tensor.shape[2]],
-            None => as_matrix(&tensor.shape),
-        }
-    }
-
-    fn matrices(&self, tensor: &'a Weight<'a>, float_type: FloatType) -> Vec<Matrix<'a>> {
-        let matrix = |name, shape, first_row| {
-            let view = View { first_row, ..View::WHOLE };
-            Matrix { weight: tensor, name, shape, view, float_type }
-        };
-        let Some(layers) = self.stacked_layers(tensor) else {
-            return vec![matrix(tensor.name.clone(), tensor.shape.clone(), 0)];
-        };
-        let (module, [rows, columns]) = (split_leaf(&tensor.name).0, self.matrix_sides(tensor));
-        let shape = Arc::from([rows, columns]);
-        let parts = (0..tensor.shape[0] * layers.len()).map(|part| {
-            let (expert, layer) = (part / layers.len(), layers[part % layers.len()]);
-            let name = format!("{module}.{expert}.{layer}.weight");
-            matrix(name.into(), Arc::clone(&shape), part * rows)
-        });
-        parts.collect()
-    }
-
-    fn keep_siblings_together(
-        &self,
-        verdicts: &mut [(&Weight<'_>, Result<FloatType, Option<KeepReason>>)],
-        scheme: Scheme,
-    ) {
-        let kept = || verdicts.iter().filter(|v| matches!(v.1, Err(Some(_)))).map(|v| v.0);
-        let groups: HashSet<_> = kept().filter_map(|tensor| fused_group(&tensor.name)).collect();
-        let stacks: HashSet<_> = kept().filter_map(|t| Some(self.routed_experts(t)?.0)).collect();
-        for (tensor, verdict) in verdicts.iter_mut().filter(|(_, verdict)| verdict.is_ok()) {
-            let stack = self.routed_experts(tensor).map(|(module, _)| module);
-            if fused_group(&tensor.name).is_some_and(|group| groups.contains(&group))
-                || stack.is_some_and(|module| stacks.contains(module))
-            {
-                *verdict = Err(Some(KeepReason::Sibling));
-            } else if stack.is_some()
-                && !stacks.is_empty()
-                && is_packed(scheme)
-                && self.engine_has(|engine| engine.unpacks_all_experts)
-                && !self.include.matches(&tensor.name)
-            {
-                *verdict = Err(Some(KeepReason::Loader));
-            }
-        }
-    }
 }
 
-/// Loaders work out the block size by dividing a weight's sides by those of its scales.
-fn fits_blocks([rows, columns]: [usize; 2], scheme: Scheme) -> bool {
-    match scheme.block() {
-        Block::Tensor | Block::Row => true,
-        Block::Run(run) => columns % run == 0,
-        Block::Tile { rows: high, columns: wide } => {
-            (rows < high || rows % high == 0) && columns % wide == 0
-        }
-    }
+fn listed(schemes: impl Iterator<Item = Scheme>) -> String {
+    schemes.map(|scheme| scheme.to_string()).collect::<Vec<_>>().join(", ")
 }

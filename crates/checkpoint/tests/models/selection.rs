@@ -8,24 +8,24 @@ use tensorbits_quant::Scheme;
 
 use crate::support::*;
 
-fn options(scheme: Scheme, skip: &[&str], include: &[&str]) -> QuantizeOptions {
+pub(crate) fn options(scheme: Scheme, skip: &[&str], include: &[&str]) -> QuantizeOptions {
     let mut options = QuantizeOptions::new(scheme);
     [options.skip, options.include] =
         [skip, include].map(|list| list.iter().map(|&p| p.into()).collect());
     options
 }
 
-fn reason(report: &QuantizeReport, module: &str) -> Option<KeepReason> {
+pub(crate) fn reason(report: &QuantizeReport, module: &str) -> Option<KeepReason> {
     let kept = report.result.kept.iter().find(|t| t.name.trim_end_matches(".weight") == module);
     kept.map(|tensor| tensor.reason)
 }
 
-fn stated(output: &Path) -> Value {
+pub(crate) fn stated(output: &Path) -> Value {
     assert_eq!(check(output, &Monitor::default()).unwrap().findings, []);
     read_json(&output.join("config.json"))["quantization_config"].take()
 }
 
-fn ignores(output: &Path, entry: &str) -> bool {
+pub(crate) fn ignores(output: &Path, entry: &str) -> bool {
     stated(output)["ignore"].as_array().unwrap().contains(&entry.into())
 }
 
@@ -84,25 +84,51 @@ fn an_unknown_architecture_needs_vouching_and_conv1d_is_refused() {
 }
 
 #[test]
-fn transformers_is_told_to_decode_on_load_where_its_first_call_would_fail() {
+fn transformers_is_told_to_decode_as_it_loads_and_so_in_any_type() {
     let bench = Bench::new();
-    let llama = "model.layers.0.mlp.down_proj.weight";
-    for (config, name, told) in [
-        (json!({"model_type": "llama", "dtype": "bfloat16"}), llama, false),
-        (json!({"model_type": "llama", "dtype": "float32"}), llama, true),
-        (json!({"model_type": "llama", "torch_dtype": "float16"}), llama, true),
-        (json!({"model_type": "llama"}), llama, true),
-        (
-            json!({"model_type": "t5", "dtype": "bfloat16"}),
-            "encoder.block.0.layer.0.SelfAttention.q.weight",
-            true,
-        ),
-    ] {
+    for dtype in ["bfloat16", "float16", "float32"] {
         let norm = Tensor::f32(&[32], &[0.1]);
-        let source = tensors([(name, Tensor::f32(&[32, 32], &[1.0])), ("norm", norm.clone())]);
-        let (output, _) = bench.quantize(&bench.folder(&config, &source), Scheme::MXFP4).unwrap();
-        assert_eq!(stated(&output)["dequantize"] == true, told, "{config}");
+        let weight = Tensor::f32(&[32, 32], &[1.0]);
+        let source =
+            tensors([("model.layers.0.mlp.down_proj.weight", weight), ("norm", norm.clone())]);
+        let model = bench.folder(&json!({"model_type": "llama", "dtype": dtype}), &source);
+        let (output, _) = bench.quantize(&model, Scheme::NVFP4).unwrap();
+        assert_eq!(stated(&output)["dequantize"], true, "{dtype}");
         assert_eq!(read(&output)["norm"], norm);
+    }
+}
+
+#[test]
+fn heads_that_the_file_lacks_are_not_declared_quantised() {
+    let bench = Bench::new();
+    let (output, _) = bench.quantize(&bench.llama(), Scheme::NVFP4).unwrap();
+    assert!(["score", "classifier", "qa_outputs"].iter().all(|head| ignores(&output, head)));
+
+    let name = "encoder.layers.0.fc1.weight";
+    let source = tensors([(name, Tensor::random(&[32, 32], 1.0, 1))]);
+    let model = bench.folder(&json!({"model_type": "bart"}), &source);
+    let (output, _) = bench.quantize(&model, Scheme::NVFP4).unwrap();
+    assert!(ignores(&output, r"re:(.*\.)?classification_head(\..*)?$"));
+}
+
+#[test]
+fn a_head_is_tied_as_its_architecture_has_it_unless_the_config_says() {
+    let (bench, (_, source)) = (Bench::new(), llama(32));
+    for (config, is_tied) in [
+        (json!({"model_type": "gemma"}), true),
+        (json!({"model_type": "gemma", "tie_word_embeddings": false}), false),
+        (json!({"model_type": "llama"}), false),
+        (json!({"model_type": "llama", "tie_word_embeddings": true}), true),
+        (json!({"model_type": "novel"}), true),
+    ] {
+        let model = bench.folder(&config, &source);
+        let (_, report) =
+            bench.quantize_with(&model, &options(Scheme::MXFP4, &[], &["*"])).unwrap();
+        assert_eq!(
+            reason(&report, "lm_head"),
+            is_tied.then_some(KeepReason::Embedding),
+            "{config}"
+        );
     }
 }
 
@@ -137,92 +163,13 @@ fn a_kept_layer_is_ignored_under_the_name_that_loaders_give_it() {
     assert_eq!(reason(&report, tower), Some(KeepReason::Tower));
     assert!(ignores(&output, "model.language_model.layers.1.mlp.down_proj"));
     assert!(ignores(&output, "model.language_model.layers.0.odd"));
-    assert!(ignores(&output, r"re:.*vision_tower\..*"));
-}
-
-/// Two layers of two experts, stacked and one by one, with the same values.
-fn mixture(scale: f32) -> (Value, [Tensors; 2]) {
-    let (mut stacked, mut apart) = (Tensors::new(), Tensors::new());
-    for layer in 0..2 {
-        let mlp = format!("model.layers.{layer}.mlp");
-        for (name, shape, parts) in [
-            ("gate_up_proj", [2, 64, 64], &["gate_proj", "up_proj"][..]),
-            ("down_proj", [2, 64, 32], &["down_proj"]),
-        ] {
-            let stack = Tensor::random(&shape, scale, layer + shape[2]);
-            for (at, bytes) in stack.bytes.chunks(32 * 64 * 2).enumerate() {
-                let name = format!(
-                    "{mlp}.experts.{}.{}.weight",
-                    at / parts.len(),
-                    parts[at % parts.len()]
-                );
-                apart.insert(
-                    name,
-                    Tensor::filled(stack.dtype, &[64 / parts.len(), shape[2]], bytes),
-                );
-            }
-            stacked.insert(format!("{mlp}.experts.{name}"), stack);
-        }
-        for model in [&mut stacked, &mut apart] {
-            model.insert(format!("{mlp}.gate.weight"), Tensor::random(&[2, 64], 1.0, 1));
-            model.insert(
-                format!("model.layers.{layer}.self_attn.o_proj.weight"),
-                Tensor::random(&[64, 64], 1.0, 1),
-            );
-        }
-    }
-    (json!({"model_type": "qwen3_moe", "hidden_size": 64}), [stacked, apart])
-}
-
-#[test]
-fn stacked_experts_come_out_as_single_ones_do() {
-    let (bench, (config, sources)) = (Bench::new(), mixture(0.05));
-    let models = sources.map(|source| bench.folder(&config, &source));
-    for options in [options(Scheme::MXFP4, &[], &[]), options(Scheme::NVFP4, &[], &["*.experts.*"])]
-    {
-        let [(stacked, report), (apart, _)] =
-            models.each_ref().map(|m| bench.quantize_with(m, &options).unwrap());
-        assert_eq!(report.result.quantized.len(), 14);
-        assert_eq!(reason(&report, "model.layers.0.mlp.gate"), Some(KeepReason::Router));
-        assert!(read(&stacked) == read(&apart) && stated(&stacked) == stated(&apart));
-    }
-}
-
-#[test]
-fn experts_are_written_as_transformers_can_load_them() {
-    let (bench, (config, [_, source])) = (Bench::new(), mixture(0.05));
-    let model = bench.folder(&config, &source);
-    let run = |scheme, skip, include| {
-        bench.quantize_with(&model, &options(scheme, skip, include)).unwrap()
-    };
-    let divisor = |output: &Path, name: &str| {
-        read(output)[&format!("model.layers.0.mlp.experts.{name}_proj.weight_global_scale")]
-            .values()[0]
-    };
-    let (output, report) = run(Scheme::NVFP4, &[], &[]);
-    assert_eq!((divisor(&output, "0.up"), report.unit_scale_experts), (1.0, 12));
-    let (output, _) = run(Scheme::NVFP4, &[], &["*.experts.*"]);
-    assert_eq!(divisor(&output, "0.up"), divisor(&output, "0.gate"));
-    assert_ne!(divisor(&output, "0.up"), divisor(&output, "1.up"));
-
-    let expert = "model.layers.1.mlp.experts.1.up_proj";
-    assert_eq!(reason(&run(Scheme::MXFP8_E4M3, &[], &[]).1, expert), Some(KeepReason::Loader));
-    assert_eq!(reason(&run(Scheme::MXFP8_E4M3, &[], &["*.experts.*"]).1, expert), None);
-    let (output, report) = run(Scheme::MXFP4, &["*.0.mlp.experts.0"], &[]);
-    assert_eq!(reason(&report, expert), Some(KeepReason::Loader));
-    assert_eq!(stated(&output)["config_groups"]["plain_experts"]["weights"]["num_bits"], 8);
-
-    let mut one_dead = source.clone();
-    one_dead.insert(format!("{expert}.weight"), Tensor::random(&[32, 64], 1e-8, 1));
-    bench.quantize(&bench.folder(&config, &one_dead), Scheme::NVFP4).unwrap();
-    let (config, [tiny, _]) = mixture(0.001);
-    assert_fails(bench.quantize(&bench.folder(&config, &tiny), Scheme::NVFP4), &["SQNR", "mxfp4"]);
+    assert!(ignores(&output, r"re:(.*\.)?vision_tower(\..*)?$"));
 }
 
 #[test]
 fn no_entry_of_ignore_covers_a_quantised_layer() {
-    let (bench, (config, [_, mut source])) = (Bench::new(), mixture(0.05));
-    let odd = ["model.layers.0.mlp.experts.table", "Linear.weight", "re:.*.weight"];
+    let (bench, (config, mut source)) = (Bench::new(), llama(32));
+    let odd = ["Linear.weight", "re:.*.weight"];
     source.extend(odd.map(|name| (name.into(), Tensor::random(&[2, 32], 1.0, 1))));
     let (output, _) = bench.quantize(&bench.folder(&config, &source), Scheme::MXFP4).unwrap();
     assert!(ignores(&output, "re:Linear$") && ignores(&output, r"re:re:\.\*$"));

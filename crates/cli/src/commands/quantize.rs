@@ -2,8 +2,12 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::str::FromStr;
 
-use tensorbits::checkpoint::{QuantizeOptions, QuantizeReport, quantize};
+use anyhow::Context;
+use tensorbits::checkpoint::{
+    Activations, Engine, Error, QuantizeOptions, QuantizeReport, quantize,
+};
 use tensorbits::quant::{ScaleRule, Scheme};
 
 use crate::files::{self, Files};
@@ -20,16 +24,30 @@ pub(crate) struct Arguments {
     /// The file or folder to write
     #[arg(value_name = "DST")]
     destination: PathBuf,
-    /// mxfp4, mxfp6, mxfp8, nvfp4, fp8_tensor, fp8_channel or fp8_block; for a file also
-    /// mxfp6_e3m2, mxfp8_e5m2 or mxint8
+    /// mxfp4, mxfp6, mxfp8, nvfp4, fp8_tensor, fp8_channel, fp8_block, int4, int4_g64, int4_g32 or
+    /// int8; for a file also mxfp6_e3m2, mxfp8_e5m2 or mxint8
     #[arg(long, value_name = "SCHEME")]
     to: Scheme,
+    /// Write the best folder for transformers, vllm or sglang [default: one that none of them loads
+    /// wrongly]
+    #[arg(long = "for", value_name = "ENGINE", value_parser = parsed::<Engine>)]
+    engine: Option<Engine>,
+    /// Whether engines quantise the layers' inputs too: none or dynamic [default: dynamic for 8-bit
+    /// schemes in vllm and sglang, and where experts need it]
+    #[arg(long, value_name = "KIND", value_parser = parsed::<Activations>)]
+    activations: Option<Activations>,
+    /// Give the layers that match another scheme, as in '*.experts.*=nvfp4'
+    #[arg(long = "use", value_name = "GLOB=SCHEME", value_parser = pattern_and_scheme)]
+    uses: Vec<(String, Scheme)>,
     /// How scales are chosen: search, floor, ceil, rceil or even for MX, search or max for NVFP4,
     /// max for FP8 [default: the first of these]
     #[arg(long, value_name = "RULE")]
     scale: Option<ScaleRule>,
     #[command(flatten)]
     choice: Choice,
+    /// Take the table of architectures from this file, as `cargo xtask engines` writes it
+    #[arg(long, value_name = "FILE")]
+    architectures: Option<PathBuf>,
     /// Show the plan and the final size from the headers alone, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -55,6 +73,19 @@ pub(super) struct Choice {
     pub(super) include: Vec<String>,
 }
 
+/// clap names the option and its value itself, so only the problem is passed on.
+fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error| match error {
+        Error::InvalidOption { problem, .. } => problem,
+        other => other.to_string(),
+    })
+}
+
+fn pattern_and_scheme(text: &str) -> anyhow::Result<(String, Scheme)> {
+    let (pattern, scheme) = text.rsplit_once('=').context("expected a pattern, = and a scheme")?;
+    Ok((pattern.into(), scheme.parse()?))
+}
+
 impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
         let mut options = QuantizeOptions::new(self.to);
@@ -65,6 +96,10 @@ impl Arguments {
         options.follow_links = self.files.follow_links;
         options.force = self.files.force;
         (options.skip, options.include) = (self.choice.skip, self.choice.include);
+        options.uses = self.uses;
+        options.engine = self.engine;
+        options.activations = self.activations;
+        options.architectures = self.architectures;
         let report = self.work.run(|monitor| {
             options.monitor = monitor;
             quantize(&self.source, &self.destination, &options)
@@ -91,6 +126,9 @@ impl Arguments {
             let (overall, worst) = (decibels(loss.sqnr_db), decibels(*worst));
             writeln!(out, "SQNR {overall} overall; worst tensor {} at {worst}", printable(name))?;
         }
+        for engine in &report.engines {
+            writeln!(out, "{}", printable(&engine.to_string()))?;
+        }
         Ok(())
     }
 }
@@ -107,16 +145,19 @@ fn print_plan(out: &mut Output, report: &QuantizeReport) -> anyhow::Result<()> {
         result.rule,
         if *dry_run { ":" } else { "" },
     )?;
-    if *dry_run {
-        let groups = fold(result.quantized.iter().map(|tensor| (tensor.name, tensor.shape)));
-        let rows = groups.iter().map(|g| [g.cells(), vec![format!("{:?}", g.details)]].concat());
-        table(out, &rows.collect::<Vec<_>>(), &[1])?;
-    }
+    // A dry run lists every tensor, and a real one those that have another scheme.
+    let listed = result.quantized.iter().filter(|tensor| *dry_run || tensor.scheme.is_some());
+    let groups = fold(listed.map(|tensor| {
+        let scheme = tensor.scheme.map(|scheme| format!(" in {scheme}")).unwrap_or_default();
+        (tensor.name, format!("{:?}{scheme}", tensor.shape))
+    }));
+    let rows = groups.iter().map(|group| [group.cells(), vec![group.details.clone()]].concat());
+    table(out, &rows.collect::<Vec<_>>(), &[1])?;
     if report.unit_scale_experts > 0 {
         writeln!(
             out,
             "  The experts have a tensor scale of 1, the only one that transformers loads right.\n  \
-             For another loader, --include '*.experts.*' gives them the usual one and less error."
+             With --for another engine they get the usual one, and less error."
         )?;
     }
     if !result.kept.is_empty() {
