@@ -10,8 +10,9 @@ use crate::architecture::table::Table;
 use crate::encode::{Encoding, choose_rule, encode};
 use crate::error::Result;
 use crate::monitor::Monitor;
+use crate::placement::Placement;
 use crate::plain::source::open_model;
-use crate::quantize::{Placement, plain_source};
+use crate::quantize::readable_source;
 use crate::report::{LayerLoss, SchemeReport};
 use crate::selection::chosen::Chosen;
 use crate::selection::patterns::Choice;
@@ -22,7 +23,7 @@ use crate::stream::workers::Stream;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CompareOptions {
-    /// The schemes, each under its default rule. If it is empty, all named schemes.
+    /// The schemes, each under its default rule. If it is empty, all named ones but those of GGUF.
     pub schemes: Vec<Scheme>,
     /// As in [`QuantizeOptions`](crate::QuantizeOptions).
     pub skip: Vec<String>,
@@ -67,17 +68,18 @@ impl Serialize for Comparison {
     }
 }
 
-/// Measures the size and error of a plain `.safetensors` file or model folder in each scheme.
+/// Measures the size and error of a `.safetensors` file or model folder in each scheme.
 pub fn compare(source: impl AsRef<Path>, options: &CompareOptions) -> Result<CompareReport> {
     run(source.as_ref(), options)
 }
 
 fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
-    let asked = if options.schemes.is_empty() { &Scheme::ALL[..] } else { &options.schemes };
+    let usual = [&Scheme::ALL[..], &Scheme::INTEGERS].concat();
+    let asked = if options.schemes.is_empty() { &usual } else { &options.schemes };
     let schemes = asked.iter().enumerate().filter(|&(at, scheme)| !asked[..at].contains(scheme));
     let choice = Choice::new(&options.skip, &options.include, &[])?;
     let model = open_model(source)?;
-    let source = plain_source(&model)?;
+    let source = readable_source(&model, &options.monitor)?;
     let is_bare = model.container == Container::BareFile;
     let selector = Selector::new(&source, Table::built_in(), is_bare, &choice)?;
 

@@ -6,9 +6,11 @@ use serde::Serialize;
 use tensorbits_container::{Container, Destination, Output, Overwrite, Planner, Sharding};
 use tensorbits_minifloat::FloatType;
 
+use crate::architecture::model::Architecture;
+use crate::architecture::table::Table;
 use crate::config::Config;
 use crate::convention::maker::Convention;
-use crate::convention::record;
+use crate::convention::marks;
 use crate::error::{Error, Result};
 use crate::files::{FileReport, companions, copy_rules};
 use crate::monitor::Monitor;
@@ -20,7 +22,8 @@ use crate::write::{PlainCopy, copy_all};
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct DequantizeOptions {
-    /// The type to decode to. The default is the config's, and bf16 if it gives none. In a folder,
+    /// The type to decode to. The default is the config's, or that which a bare file records, and
+    /// else bf16. In a folder,
     /// a type given here also applies to the plain tensors that are in the model's type.
     pub dtype: Option<FloatType>,
     /// Shell patterns of files or folders to copy besides the model's own.
@@ -45,7 +48,7 @@ pub struct DequantizeReport {
     pub output_bytes: u64,
     /// The tensors that were decoded.
     pub dequantized: Vec<DequantizedTensor>,
-    /// Scales of activations and caches, for which a plain model has no use.
+    /// Marks, and scales of activations and caches, for which a plain model has no use.
     pub dropped: Vec<String>,
     /// Files of the source that were not copied.
     pub left_out: Vec<String>,
@@ -83,11 +86,13 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     let copy_rules = copy_rules(&options.copy, options.follow_links)?;
     let model = &open_model(source)?;
     let source = Source::new(model)?;
-    if source.encoded().next().is_none() {
+    if source.encoded().next().is_none() && source.dropped.is_empty() {
         return Err(Error::NotQuantized(model.path.clone()));
     }
     let stated = model.config.stated_type();
-    let decoded_type = options.dtype.or(stated).unwrap_or(FloatType::Bf16);
+    let first_decoded = source.weights.iter().find(|weight| weight.encoded.is_some());
+    let own_type = first_decoded.map_or(stated, |weight| weight.float_type);
+    let decoded_type = options.dtype.or(own_type).unwrap_or(FloatType::Bf16);
     // Where a config gives no type, a loader would guess it, and might round the plain tensors.
     let floats = source.stored().filter(|weight| weight.float_type.is_some());
     let largest = floats.max_by_key(|weight| weight.len()).and_then(|weight| weight.float_type);
@@ -95,17 +100,25 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     let output_type = options.dtype.or(model_type).unwrap_or(decoded_type);
     // Tensors in some other type, such as a router's f32 bias, are so on purpose.
     let type_for = |weight: &Weight<'_>| match weight.encoded {
-        Some(_) => Some(decoded_type),
+        Some(_) => options.dtype,
         None => weight.float_type.filter(|&own| Some(own) == model_type).map(|_| output_type),
     };
     let mut config = source.plain_config();
     config.state_type(output_type);
 
     let mut planner = Planner::default();
-    let weights = source.weights.iter();
-    let copies: Vec<_> = weights.map(|w| PlainCopy::plan(&mut planner, w, type_for(w))).collect();
+    let architecture = Architecture::of(&model.config, Table::built_in());
+    let mut copies = Vec::new();
+    let mut experts = Vec::new();
+    for weight in &source.weights {
+        match architecture.place_in_stack(&weight.name).filter(|_| weight.float_type.is_some()) {
+            Some(place) => experts.push((weight, place)),
+            None => copies.push(PlainCopy::plan(&mut planner, weight, type_for(weight))),
+        }
+    }
+    copies.extend(PlainCopy::plan_stacks(&mut planner, experts, decoded_type)?);
     let mut sharding = Sharding::of(model);
-    sharding.shards.iter_mut().for_each(|(_, metadata)| record::remove(metadata));
+    sharding.shards.iter_mut().for_each(|(_, metadata)| marks::remove_from(metadata));
     let plan = planner.finish(sharding)?;
     let output_bytes = plan.file_bytes();
     let companions = companions(model, &copy_rules)?;
@@ -130,7 +143,7 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
         source_bytes: model.file_bytes(),
         output_bytes,
         dequantized: dequantized.collect(),
-        dropped: source.run_time.iter().map(|entry| entry.name.to_string()).collect(),
+        dropped: source.dropped.iter().map(|entry| entry.name.to_string()).collect(),
         left_out: destination.companions.left_out(),
         files: FileReport::of(&destination),
     })

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 
-use tensorbits_container::Region;
-use tensorbits_minifloat::{Floats, largest_magnitude};
+use tensorbits_minifloat::{FloatType, Floats, largest_magnitude};
 use tensorbits_quant::{
-    Block, ErrorFigures, QuantError, Quantizer, ScaleRule, Scheme, TensorScale,
+    Block, ErrorFigures, Parts, QuantError, Quantizer, ScaleRule, Scheme, TensorScale,
 };
 
-use tensorbits_simd::{Buffer, pieces};
+use tensorbits_simd::pieces;
 
-use crate::convention::spelling::element_bits;
+use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::retarget::Reusable;
 use crate::selection::chosen::Chosen;
-use crate::stream::cut::{BLOCK_LIMIT, Cut, Piece, block_extent, unit_for};
-use crate::stream::workers::{Scratch, Stream};
+use crate::sink::Sink;
+use crate::stream::cut::{BLOCK_LIMIT, Cut, Piece, unit_for};
+use crate::stream::workers::{PartBuffers, Scratch, Stream};
 
 /// Source bytes per thread in a batch. A scale for a whole tensor takes a first reading, and the
 /// second then finds the batch in cache.
@@ -29,13 +30,6 @@ pub(crate) struct Encoding<'a> {
     pub(crate) rule: ScaleRule,
     /// `None` only measures.
     pub(crate) sink: Option<Sink<'a>>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Sink<'a> {
-    pub(crate) codes: Region<'a>,
-    pub(crate) scales: Region<'a>,
-    pub(crate) tensor_scale: Option<Region<'a>>,
 }
 
 /// The rule to use: `rule` if the scheme has it, and by default the best.
@@ -81,13 +75,15 @@ pub(crate) fn encode<'a>(
     let mut order: Vec<_> = (0..matrices.len()).map(group_of).collect();
     order.sort_unstable();
 
+    let model_type = matrices.first().and_then(|one| one.matrix.weight.model.config.stated_type());
     let mut batch = Vec::new();
     let mut bytes = 0;
     for (at, &(group, index)) in order.iter().enumerate() {
-        batch.push(Job::new(&matrices[index], encodings(index), index, group)?);
+        batch.push(Job::new(&matrices[index], encodings(index), index, group, model_type)?);
         bytes += matrices[index].matrix.stored_bytes() as usize;
         let full = bytes >= BATCH * rayon::current_num_threads() || batch.len() >= MOST_MATRICES;
         if order.get(at + 1).is_none_or(|next| full && next.0 != group) {
+            find_reusable(&mut batch)?;
             find_largest(&mut batch, stream)?;
             for (job, figures) in batch.iter().zip(quantize_batch(&batch, stream)?) {
                 done(job.index, &figures)?;
@@ -107,6 +103,10 @@ struct Job<'a> {
     index: usize,
     group: usize,
     cut: Cut,
+    /// The type that a loader decodes it to.
+    finite_in: FloatType,
+    /// Set if its codes are carried over.
+    reusable: Option<Reusable<'a>>,
     largest: f32,
     largest_in_group: f32,
     /// Empty unless rows that have a scale each are cut.
@@ -119,20 +119,23 @@ impl<'a> Job<'a> {
         encodings: Vec<Encoding<'a>>,
         index: usize,
         group: usize,
+        model_type: Option<FloatType>,
     ) -> Result<Self> {
         let mut schemes = encodings.iter().map(|encoding| encoding.scheme);
         let cut = chosen.matrix.cut(common_unit(schemes.clone())?);
         let by_row = cut.splits_rows() && schemes.any(|scheme| scheme.block() == Block::Row);
         let largest_in_rows = vec![0.0; if by_row { chosen.matrix.sides()[0] } else { 0 }];
-        let (largest, largest_in_group) = (0.0, 0.0);
+        let own_type = chosen.matrix.float_type;
         Ok(Self {
             chosen,
+            reusable: encodings[0].sink.and_then(|_| Reusable::of(chosen)),
             encodings,
             index,
             group,
             cut,
-            largest,
-            largest_in_group,
+            finite_in: model_type.filter(|&of| of == FloatType::F16).unwrap_or(own_type),
+            largest: 0.0,
+            largest_in_group: 0.0,
             largest_in_rows,
         })
     }
@@ -149,7 +152,8 @@ impl<'a> Job<'a> {
             scheme.block() == Block::Tensor
                 || scheme.has_tensor_scale() && !self.chosen.unit_tensor_scale
         };
-        !self.largest_in_rows.is_empty() || self.encodings.iter().any(needs)
+        self.reusable.is_none()
+            && (!self.largest_in_rows.is_empty() || self.encodings.iter().any(needs))
     }
 
     fn tensor_scale(&self) -> TensorScale {
@@ -164,21 +168,35 @@ impl<'a> Job<'a> {
         encoding: &Encoding<'_>,
         piece: &Piece,
         values: Floats<'_>,
-        [codes, scales]: &mut [Buffer<u8>; 2],
+        buffers: &mut PartBuffers,
     ) -> Result<ErrorFigures> {
         let scheme = encoding.scheme;
-        let shape @ [rows, columns] = piece.shape();
-        let codes = codes.get(scheme.data_bytes(shape));
-        let scales = scales.get(scheme.scale_bytes(shape));
-        let quantizer = |scheme| Quantizer::new(scheme).rule(encoding.rule).single_threaded();
+        let shape @ [_, columns] = piece.shape();
+        let failed = |source| match source {
+            QuantError::NonFinite { .. } | QuantError::BeyondF32 { .. } => {
+                self.non_finite(piece, values)
+            }
+            source => Error::Quant { tensor: self.chosen.matrix.name.to_string(), source },
+        };
+        let mut buffers = buffers.parts.iter_mut();
+        let mut parts = scheme
+            .part_bytes(&shape, None)
+            .map_err(failed)?
+            .map_buffers(|_, len| buffers.next().expect("there is one for each part").get(len))
+            .map_tensor_scale(|_| self.tensor_scale());
+        let quantizer = |scheme| {
+            Quantizer::new(scheme).rule(encoding.rule).finite_in(self.finite_in).single_threaded()
+        };
         let measured = match scheme.block() {
             Block::Row if !self.largest_in_rows.is_empty() => {
                 // Each cut row is quantised as a part of a tensor whose largest value is known.
+                let Parts { codes, scales, .. } = parts.slices_mut();
                 let codes = codes.chunks_mut(scheme.row_bytes(columns));
                 let mut outputs =
                     codes.zip(scales.chunks_mut(scheme.scale_type().size())).enumerate();
                 outputs.try_fold(ErrorFigures::default(), |mut sum, (row, (codes, scale))| {
                     let (_, figures) = quantizer(scheme.with_block(Block::Tensor)?)
+                        .rule(ScaleRule::Max)
                         .largest_magnitude(self.largest_in_rows[piece.rows.start + row])
                         .quantize_measured_into(
                             values.slice(row * columns..(row + 1) * columns),
@@ -198,31 +216,42 @@ impl<'a> Job<'a> {
                     quantizer = quantizer.largest_magnitude(self.largest);
                 }
                 quantizer
-                    .quantize_measured_into(values, [rows, columns], codes, scales)
+                    .quantize_parts_measured_into(values, shape, parts.slices_mut())
                     .map(|(_, figures)| figures)
             }
         };
-        let figures = measured.map_err(|source| match source {
-            QuantError::NonFinite { .. } | QuantError::BeyondF32 { .. } => {
-                self.non_finite(piece, values)
-            }
-            source => Error::Quant { tensor: self.chosen.matrix.name.to_string(), source },
-        })?;
-
-        if let Some(sink) = &encoding.sink {
-            sink.codes.write_window(&piece.elements(element_bits(scheme)), codes)?;
-            // Of the pieces that share a scale, the first writes it.
-            let [height, width] = block_extent(scheme);
-            if piece.rows.start.is_multiple_of(height) && piece.columns.start.is_multiple_of(width)
-            {
-                sink.scales.write_window(&piece.scales(scheme), scales)?;
-            }
-            if let (Some(region), 0) = (sink.tensor_scale, piece.index_in_matrix(0)) {
-                region.write(&self.tensor_scale().value().to_le_bytes())?;
-            }
-        }
-        Ok(figures)
+        let figures = measured.map_err(failed)?;
+        encoding.sink.map_or(Ok(()), |sink| sink.write(piece, scheme, parts)).map(|()| figures)
     }
+
+    /// The error of each of its encodings.
+    fn run(&self, piece: &Piece, scratch: &mut Scratch) -> Result<Vec<ErrorFigures>> {
+        // Codes that are carried over are decoded too, since only sound ones may be written.
+        let values = self.chosen.matrix.read(piece, &mut scratch.reading)?;
+        if let (Some(reusable), [Encoding { scheme, sink: Some(sink), .. }]) =
+            (self.reusable, &self.encodings[..])
+        {
+            reusable.read(piece, *scheme, scratch, |parts| sink.write(piece, *scheme, parts))?;
+            return Ok(vec![ErrorFigures::default()]);
+        }
+        let quantize = |encoding| self.quantize(encoding, piece, values, &mut scratch.encoding);
+        self.encodings.iter().map(quantize).collect()
+    }
+}
+
+/// Fused matrices keep their codes only if all do, under one tensor scale that their engine takes.
+fn find_reusable(batch: &mut [Job<'_>]) -> Result<()> {
+    let groups = batch.chunk_by_mut(|a, b| a.group == b.group);
+    for group in groups.filter(|group| group[0].chosen.form.scheme.has_tensor_scale()) {
+        let scale_of = |job: &Job<'_>| job.reusable.map_or(Ok(None), |of| of.blocks.tensor_scale());
+        let scales = group.iter().map(scale_of).collect::<Result<Vec<_>>>()?;
+        let is_taken =
+            |scale: TensorScale| !group[0].chosen.unit_tensor_scale || scale.value() == 1.0;
+        if !scales.iter().all(|scale| *scale == scales[0] && scale.is_some_and(is_taken)) {
+            group.iter_mut().for_each(|job| job.reusable = None);
+        }
+    }
+    Ok(())
 }
 
 fn find_largest(batch: &mut [Job<'_>], stream: &Stream<'_>) -> Result<()> {
@@ -260,13 +289,7 @@ fn quantize_batch(batch: &[Job<'_>], stream: &Stream<'_>) -> Result<Vec<Vec<Erro
     let no_error = |job: &Job<'_>| vec![ErrorFigures::default(); job.encodings.len()];
     let mut sums: Vec<_> = batch.iter().map(no_error).collect();
     let pieces = batch.iter().enumerate().flat_map(|(at, job)| job.cut.pieces(at));
-    let work = |&at: &usize, piece: &Piece, scratch: &mut Scratch| {
-        let values = batch[at].chosen.matrix.read(piece, &mut scratch.reading)?;
-        let encodings = batch[at].encodings.iter();
-        encodings
-            .map(|encoding| batch[at].quantize(encoding, piece, values, &mut scratch.encoding))
-            .collect()
-    };
+    let work = |&at: &usize, piece: &Piece, scratch: &mut Scratch| batch[at].run(piece, scratch);
     stream.run(pieces, work, |&at, _, figures: Vec<_>| {
         sums[at].iter_mut().zip(figures).for_each(|(sum, figures)| sum.merge(figures));
     })?;

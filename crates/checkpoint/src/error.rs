@@ -7,7 +7,6 @@ use tensorbits_container::ContainerError;
 use tensorbits_minifloat::FloatType;
 use tensorbits_quant::{QuantError, Scheme};
 
-use crate::convention::maker::Convention;
 use crate::finding::Finding;
 use crate::hint::{Hint, Setting};
 
@@ -71,15 +70,7 @@ pub enum Error {
         /// The model's folder.
         folder: PathBuf,
     },
-    /// The source of a quantisation is quantised already.
-    #[error("{path} is already quantised ({convention}); run `dequantize` on it first")]
-    AlreadyQuantized {
-        /// The source.
-        path: PathBuf,
-        /// The convention that it follows.
-        convention: Convention,
-    },
-    /// The source of a quantisation is quantised already, in a way that cannot be undone here.
+    /// The source of a quantisation is quantised in a way that cannot be undone here.
     #[error(
         "{path} is already quantised, and `dequantize` cannot read it ({finding}); \
          start from the original weights"

@@ -28,9 +28,9 @@ pub struct Finding {
 pub enum FindingKind {
     /// A weight is NaN or infinite.
     NonFiniteWeight,
-    /// A scale is NaN or infinite, or a tensor scale is not positive.
+    /// A scale is NaN or infinite, or the scale of a tensor or of its inputs is not positive.
     InvalidScale,
-    /// Codes have no scales, or scales have no codes.
+    /// Codes or static activations have no scales, or scales have no codes.
     MissingScale,
     /// Layers that inference engines fuse differ in scheme or tensor scale.
     FusedMismatch,
@@ -40,6 +40,10 @@ pub enum FindingKind {
     ConfigMismatch,
     /// The quantisation convention is unknown or ambiguous.
     UnknownConvention,
+    /// A layer, an expert or one of their weights is not in the files.
+    MissingLayer,
+    /// A quantised weight decodes to all zeros, or to values of an absurd size.
+    ImplausibleWeight,
 }
 
 impl FindingKind {

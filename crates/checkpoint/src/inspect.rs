@@ -10,6 +10,7 @@ use crate::config::Config;
 use crate::convention::maker::Convention;
 use crate::error::Result;
 use crate::finding::Finding;
+use crate::monitor::Monitor;
 use crate::plain::source::{Source, Weight, open_model};
 
 /// What [`inspect`] found.
@@ -55,7 +56,7 @@ pub struct StoredTensor {
 /// Lists the tensors of a `.safetensors` file or model folder, from its headers alone.
 pub fn inspect(source: impl AsRef<Path>) -> Result<InspectReport> {
     let model = open_model(source.as_ref())?;
-    let source = Source::with_findings(&model)?;
+    let source = Source::with_findings(&model, &Monitor::default())?;
     let mut owners: Vec<Option<&Weight<'_>>> = vec![None; model.entries.len()];
     for weight in &source.weights {
         let parts = weight.encoded.iter().flat_map(|encoded| encoded.entries());

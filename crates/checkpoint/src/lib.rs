@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 // A `mod.rs` only lists its files, so that no two files import each other in a circle.
+mod against;
 mod architecture;
 mod check;
 mod compare;
@@ -18,14 +19,18 @@ mod hint;
 mod inspect;
 mod monitor;
 mod names;
+mod placement;
 mod plain;
 mod quantize;
 mod report;
+mod retarget;
 mod selection;
+mod sink;
 mod stream;
 mod write;
 
-pub use check::{CheckReport, check};
+pub use against::{AgainstReport, TensorDifference, compare_against};
+pub use check::job::{CheckReport, check};
 pub use compare::{CompareOptions, CompareReport, Comparison, compare};
 pub use convention::maker::Convention;
 pub use dequantize::{DequantizeOptions, DequantizeReport, DequantizedTensor, dequantize};

@@ -40,6 +40,11 @@ impl Monitor {
         Self(Arc::new(callback))
     }
 
+    /// Lets a loop over tensors be stopped. It has been through `count` of them, and read no values.
+    pub(crate) fn poll(&self, count: usize) -> Result<()> {
+        if count % 4096 == 4095 { self.report(Progress { done: 0, total: 0 }) } else { Ok(()) }
+    }
+
     pub(crate) fn report(&self, progress: Progress) -> Result<()> {
         (self.0)(progress).continue_value().ok_or(Error::Cancelled)
     }

@@ -4,30 +4,29 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tensorbits_container::{
-    Container, Destination, Model, Output, OutputId, Overwrite, Plan, Planner, Sharding, byte_len,
-};
+use tensorbits_container::{Container, Destination, Model, Output, Overwrite};
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
 use crate::architecture::table::Table;
-use crate::convention::maker::Convention;
-use crate::convention::spelling::{Slot, slots};
-use crate::convention::{method, record};
-use crate::encode::{Encoding, Sink, choose_rule, common_unit, encode};
+use crate::convention::method;
+use crate::encode::{Encoding, choose_rule, common_unit, encode};
 use crate::engine::form::Activations;
 use crate::engine::name::Engine;
 use crate::error::{Error, Result};
 use crate::files::{FileReport, companions, copy_rules, ensure_not_in_folder};
 use crate::monitor::Monitor;
 use crate::names::{experts_of, split_leaf};
+use crate::placement::Placement;
 use crate::plain::source::{Source, open_model};
 use crate::report::SchemeReport;
-use crate::selection::chosen::{Chosen, Selection};
+use crate::retarget::stored_scheme;
+use crate::selection::chosen::Chosen;
 use crate::selection::patterns::Choice;
 use crate::selection::selector::{Decision, Selector};
 use crate::selection::verdict::EngineReport;
+use crate::sink::Sink;
 use crate::stream::workers::Stream;
-use crate::write::{PlainCopy, copy_all};
+use crate::write::copy_all;
 
 /// The least SQNR that is accepted of a layer's NVFP4 experts under a tensor scale of 1. MXFP4 gives
 /// about 18 dB on trained weights, and NVFP4 about 21 dB.
@@ -105,6 +104,8 @@ pub struct QuantizeReport {
     pub unit_scale_experts: usize,
     /// What each engine makes of the output. It is empty for a bare file.
     pub engines: Vec<EngineReport>,
+    /// Marks and scales of activations and caches, which a quantised source had.
+    pub dropped: Vec<String>,
     /// Files of the source that were not copied.
     pub left_out: Vec<String>,
     /// The other files.
@@ -140,17 +141,17 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         ensure_not_in_folder(source)?;
     }
     let model = open_model(source)?;
-    let source = plain_source(&model)?;
+    let source = readable_source(&model, &options.monitor)?;
     let is_bare = model.container == Container::BareFile;
     let Decision { selection, config: described, engines } = {
         let selector = Selector::new(&source, &table, is_bare, &choice)?;
         selector.decide(scheme, options.engine, options.activations)?
     };
-    let mut config = model.config.clone();
+    let mut config = source.plain_config();
     if let Some(described) = &described {
         config.set(method::KEY, described);
     }
-    let Placement { plan, chosen, mut copies, payload } = Placement::new(&model, &selection)?;
+    let Placement { plan, placed, mut copies, payload } = Placement::new(&model, &selection)?;
     let companions = companions(&model, &copy_rules)?;
     let overwrite = Overwrite { force: options.force, dry_run };
     let destination =
@@ -162,15 +163,12 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         let stream = Stream::start(&options.monitor, bytes + destination.companions.bytes())?;
         let output = Output::create(plan, &destination)?;
         let encoding = |index: usize| {
-            let (codes, scales, tensor_scale) = chosen[index];
-            let tensor_scale = tensor_scale.map(|id| output.data(id));
-            let sink =
-                Sink { codes: output.data(codes), scales: output.data(scales), tensor_scale };
-            let Chosen { form, matrix, .. } = &selection.chosen[index];
+            let chosen @ Chosen { form, .. } = &selection.chosen[index];
+            let sink = Sink { output: &output, placed: &placed[index], chosen };
             // A scheme from `uses` takes the rule that was asked for only if it has it.
             let asked = options.rule.filter(|rule| form.scheme.supports(*rule));
             let rule = choose_rule(form.scheme, asked).unwrap_or(rule);
-            Encoding { scheme: form.stored_scheme(matrix.float_type), rule, sink: Some(sink) }
+            Encoding { scheme: stored_scheme(chosen), rule, sink: Some(sink) }
         };
         for (copy, (weight, _)) in copies.iter_mut().zip(&selection.copied) {
             // Buffers, such as masks, may hold infinities on purpose.
@@ -199,6 +197,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         result,
         unit_scale_experts: selection.chosen.iter().filter(|one| one.unit_tensor_scale).count(),
         engines,
+        dropped: source.dropped.iter().map(|entry| entry.name.to_string()).collect(),
         left_out: destination.companions.left_out(),
         files: FileReport::of(&destination),
     })
@@ -237,63 +236,11 @@ fn encode_all<'a>(
     Ok(figures)
 }
 
-/// Fails if the model is quantised.
-pub(crate) fn plain_source(model: &Model) -> Result<Source<'_>> {
-    let source = Source::with_findings(model)?;
-    let path = model.path.clone();
-    let declared = source.declared.as_ref().map(|declared| declared.convention);
-    if let Some(convention) = declared.or(source.encoded().map(|one| one.convention).min()) {
-        return Err(Error::AlreadyQuantized { path, convention });
-    }
+/// Fails if the model is quantised in a way that cannot be decoded.
+pub(crate) fn readable_source<'a>(model: &'a Model, monitor: &Monitor) -> Result<Source<'a>> {
+    let source = Source::with_findings(model, monitor)?;
     match source.findings.first().cloned() {
-        Some(finding) => Err(Error::QuantizedUnreadably { path, finding }),
+        Some(finding) => Err(Error::QuantizedUnreadably { path: model.path.clone(), finding }),
         None => Ok(source),
-    }
-}
-
-/// Where everything goes in the output.
-#[derive(Debug)]
-pub(crate) struct Placement<'a> {
-    pub(crate) plan: Plan,
-    /// The codes, scales and tensor scale of each chosen matrix.
-    chosen: Vec<(OutputId, OutputId, Option<OutputId>)>,
-    copies: Vec<PlainCopy<'a>>,
-    /// The bytes of all codes and scales.
-    pub(crate) payload: u64,
-}
-
-impl<'a> Placement<'a> {
-    pub(crate) fn new(model: &Model, selection: &Selection<'a>) -> Result<Self> {
-        let mut planner = Planner::default();
-        let mut payload = 0;
-        let chosen = selection.chosen.iter().map(|Chosen { matrix, form, .. }| {
-            let mut add = |(name, data_type, shape): Slot| {
-                payload += byte_len(data_type, &shape);
-                planner.add(matrix.weight.entry.shard, &name, data_type, &shape)
-            };
-            let scheme = form.stored_scheme(matrix.float_type);
-            let (_, (codes, scales, tensor_scale)) =
-                slots(form.convention, scheme, &matrix.name, &matrix.shape);
-            (add(codes), add(scales), tensor_scale.map(add))
-        });
-        let chosen = chosen.collect();
-        let copied = selection.copied.iter();
-        let copies =
-            copied.map(|(weight, _)| PlainCopy::plan(&mut planner, weight, None)).collect();
-        let mut sharding = Sharding::of(model);
-        let forms = || selection.chosen.iter().map(|one| *one.form);
-        if let Some(form) = forms().next().filter(|form| form.convention == Convention::Tensorbits)
-        {
-            if let Some(other) = forms().find(|other| *other != form) {
-                return Err(Error::invalid_option(
-                    "use",
-                    other.scheme,
-                    "a bare file has one scheme",
-                ));
-            }
-            let shapes = selection.matrices().map(|matrix| (&*matrix.name, &*matrix.shape));
-            record::write(&mut sharding.shards[0].1, form.scheme, shapes);
-        }
-        Ok(Self { plan: planner.finish(sharding)?, chosen, copies, payload })
     }
 }

@@ -118,7 +118,7 @@ fn json_has_the_documented_fields() {
     let quantized = shell.json("quantize SAMPLE q --to nvfp4");
     assert_keys(
         &quantized,
-        &format!("dry_run source_bytes unit_scale_experts engines {files} {result}"),
+        &format!("dry_run source_bytes unit_scale_experts dropped engines {files} {result}"),
     );
     assert_keys(&quantized["quantized"][0], &format!("name shape {loss}"));
     assert_eq!(

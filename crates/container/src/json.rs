@@ -80,6 +80,11 @@ impl JsonObject {
         }
     }
 
+    /// Its keys, in their order.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// Whether `key` has a value other than null.
     pub fn contains(&self, key: &str) -> bool {
         self.text(key).is_some_and(|text| text != "null")

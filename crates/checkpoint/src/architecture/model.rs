@@ -150,7 +150,6 @@ impl<'t> Architecture<'t> {
     }
 
     /// `None` unless `weight` is one expert's matrix and plain models of this type have stacks.
-    #[expect(dead_code, reason = "decoding is about to restack experts")]
     pub(crate) fn place_in_stack(&self, weight: &str) -> Option<StackPlace> {
         let experts = self.experts_with(weight)?;
         let stacking = experts.stacked?;

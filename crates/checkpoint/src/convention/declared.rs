@@ -6,43 +6,99 @@ use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
 use super::maker::Convention;
-use super::modules::Modules;
+use super::modules::{COMPILED_LIMIT, Modules, TEXT_LIMIT};
 use crate::stream::cut::{BLOCK_LIMIT, unit_for};
+
+/// The most combinations of weights and inputs in one config.
+const MOST_GROUPS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Declared {
     pub(crate) convention: Convention,
-    /// Modules, and the scheme of their weights.
-    pub(crate) groups: Vec<(Modules, Scheme)>,
+    pub(crate) groups: Vec<(Modules, Treatment)>,
     pub(crate) ignored: Modules,
     /// Whether it rules out scales of activations and caches.
     pub(crate) weights_only: bool,
+    /// Whether the weights were decoded and saved beside the scales that they once had.
+    pub(crate) is_decoded: bool,
+}
+
+/// How a layer is quantised.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Treatment {
+    pub(crate) weights: Scheme,
+    pub(crate) inputs: Option<Inputs>,
+}
+
+/// How a layer's inputs are quantised, as a matrix with a row for each token.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Inputs {
+    pub(crate) scheme: Scheme,
+    /// Whether the file holds their scale, or their tensor scale if the scheme has one.
+    pub(crate) is_static: bool,
+}
+
+impl Treatment {
+    pub(crate) const fn weight_only(weights: Scheme) -> Self {
+        Self { weights, inputs: None }
+    }
+
+    pub(crate) const fn dynamic(weights: Scheme, scheme: Scheme) -> Self {
+        Self { weights, inputs: Some(Inputs { scheme, is_static: false }) }
+    }
+
+    pub(crate) const fn calibrated(weights: Scheme, scheme: Scheme) -> Self {
+        Self { weights, inputs: Some(Inputs { scheme, is_static: true }) }
+    }
 }
 
 /// What a config describes that cannot be decoded, worded to follow "describes".
 pub(crate) type Unsupported = String;
 
 impl Declared {
-    /// One scheme for every quantised weight, with transformers' own list of exceptions.
-    pub(crate) fn uniform(
+    /// Modules are named by compressed-tensors' entries.
+    pub(crate) fn new(
         convention: Convention,
-        scheme: Scheme,
-        stated: &Value,
+        groups: impl IntoIterator<Item = (Vec<String>, Treatment)>,
+        ignored: Vec<String>,
     ) -> Result<Self, Unsupported> {
-        let ignored = Modules::from_wildcards(list(stated, "modules_to_not_convert")?);
-        let groups = vec![(Modules::default(), scheme)];
-        Ok(Self { convention, groups, ignored, weights_only: false })
+        let mut merged: Vec<(Vec<String>, Treatment)> = Vec::new();
+        for (entries, treatment) in groups {
+            if let Some(group) = merged.iter_mut().find(|group| group.1 == treatment) {
+                group.0.extend(entries);
+            } else if merged.len() < MOST_GROUPS {
+                merged.push((entries, treatment));
+            } else {
+                return Err(format!("more than the limit of {MOST_GROUPS} schemes"));
+            }
+        }
+        let mut size = 0;
+        let mut compile = |entries| {
+            let modules = Modules::from_expressions(entries);
+            size += modules.size;
+            (size <= COMPILED_LIMIT).then_some(modules).ok_or(format!(
+                "regular expressions over the limit of {TEXT_LIMIT} bytes in a list, or of \
+                 {COMPILED_LIMIT} bytes once compiled"
+            ))
+        };
+        let groups = merged.into_iter().map(|(entries, how)| Ok((compile(entries)?, how)));
+        let groups = groups.collect::<Result<_, Unsupported>>()?;
+        let ignored = compile(ignored)?;
+        Ok(Self { convention, groups, ignored, weights_only: false, is_decoded: false })
     }
 
-    /// The schemes that `module` may be in.
-    pub(crate) fn schemes_for(&self, module: &str) -> Vec<Scheme> {
+    /// The ways in which `module` may be quantised, the likeliest first.
+    pub(crate) fn treatments_for(&self, module: &str) -> Vec<Treatment> {
+        if let [(_, only)] = self.groups[..] {
+            return vec![only];
+        }
         // Names come before classes. Last comes any group, since loaders rename modules.
         let tests: [&dyn Fn(&Modules) -> bool; 3] =
             [&|targets| targets.contains(module), &|targets| targets.open, &|_| true];
         let mut found = tests.iter().map(|test| {
             self.groups.iter().filter(|group| test(&group.0)).map(|group| group.1).collect()
         });
-        found.find(|schemes: &Vec<_>| !schemes.is_empty()).unwrap_or_default()
+        found.find(|treatments: &Vec<_>| !treatments.is_empty()).unwrap_or_default()
     }
 }
 
@@ -56,12 +112,34 @@ pub(crate) fn list(of: &Value, key: &str) -> Result<Vec<String>, Unsupported> {
     Ok(field(of, key)?.unwrap_or_default())
 }
 
+/// The names with wildcards under any of `keys`, as compressed-tensors' entries.
+pub(crate) fn wildcards(of: &Value, keys: &[&str]) -> Result<Vec<String>, Unsupported> {
+    let names = keys.iter().map(|key| list(of, key)).collect::<Result<Vec<_>, _>>()?;
+    Ok(names.iter().flatten().map(|name| Modules::entry_for_wildcard(name)).collect())
+}
+
 /// The members of the object under `key`, if any.
 pub(crate) fn members<'a>(
     of: &'a Value,
     key: &str,
 ) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
     of[key].as_object().into_iter().flatten()
+}
+
+/// Fails at a key that is switched on and is not among `known`, which has spaces between its keys.
+/// A key that is not understood may change what the tensors mean.
+pub(crate) fn only_keys(of: &Value, known: &str) -> Result<(), Unsupported> {
+    let mut members = of.as_object().into_iter().flatten();
+    let unknown =
+        members.find(|(key, value)| is_set(value) && !known.split(' ').any(|k| k == *key));
+    unknown.map_or(Ok(()), |(key, _)| Err(format!("a quantisation with the setting `{key}`")))
+}
+
+/// Fails unless the text under `key`, if any, is among `known`.
+pub(crate) fn only_values(of: &Value, key: &str, known: &str) -> Result<(), Unsupported> {
+    let stated = field::<String>(of, key)?;
+    let unknown = stated.filter(|text| !known.split(' ').any(|one| one.eq_ignore_ascii_case(text)));
+    unknown.map_or(Ok(()), |text| Err(format!("a quantisation whose `{key}` is `{text}`")))
 }
 
 /// `scheme` with blocks of a size that a config gives.
@@ -76,13 +154,18 @@ pub(crate) fn with_block(scheme: Scheme, block: Block) -> Result<Scheme, Unsuppo
     changed.ok_or_else(|| format!("{scheme} in blocks of {} by {}", sides[0], sides[1]))
 }
 
-/// FP8 in tiles of the size under `key`.
-pub(crate) fn fp8_tiles(of: &Value, key: &str) -> Result<Scheme, Unsupported> {
-    let [rows, columns] = field(of, key)?.ok_or(format!("FP8 blocks with no `{key}`"))?;
-    with_block(Scheme::FP8_BLOCK, Block::Tile { rows, columns })
+/// Tiles of the size under `key`.
+pub(crate) fn tiles(of: &Value, key: &str) -> Result<Block, Unsupported> {
+    let [rows, columns] = field(of, key)?.ok_or(format!("blocks with no `{key}`"))?;
+    Ok(Block::Tile { rows, columns })
 }
 
-/// Whether a part of a config has anything in it.
+/// Whether a part of a config has anything in it. People switch a setting off by emptying it.
 pub(crate) fn is_set(value: &Value) -> bool {
-    !value.is_null() && value.as_object().is_none_or(|object| !object.is_empty())
+    match value {
+        Value::Null | Value::Bool(false) => false,
+        Value::Object(members) => !members.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
+    }
 }

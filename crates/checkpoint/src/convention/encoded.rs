@@ -1,64 +1,88 @@
 //! A quantised tensor whose parts were found to fit one another.
 
 use tensorbits_container::Entry;
-use tensorbits_minifloat::FloatFormat;
-use tensorbits_quant::Scheme;
+use tensorbits_minifloat::{FloatFormat, FloatType};
+use tensorbits_quant::{Parts, ScaleType, Scheme};
 
+use super::declared::Inputs;
 use super::maker::Convention;
-use super::spelling::Scaling;
+use super::spelling::Spelling;
 
 #[derive(Debug)]
 pub(crate) struct Encoded<'a> {
     /// The name of the plain tensor.
     pub(crate) name: &'a str,
     pub(crate) convention: Convention,
-    /// In values, as the codes are laid out.
+    /// In values, with blocks along the last axis.
     pub(crate) shape: Vec<usize>,
-    pub(crate) codes: &'a Entry,
+    /// The type that it had, if its file records one.
+    pub(crate) float_type: Option<FloatType>,
     pub(crate) coding: Coding<'a>,
 }
 
 #[derive(Debug, Clone, Copy)]
+#[allow(clippy::large_enum_variant, reason = "nearly all tensors are of the large kind")]
 pub(crate) enum Coding<'a> {
-    Unscaled(FloatFormat),
+    Unscaled(FloatFormat, &'a Entry),
     Scaled(Scaling<'a>),
 }
 
+/// How the codes of a tensor are scaled.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scaling<'a> {
+    pub(crate) scheme: Scheme,
+    pub(crate) spelling: &'static Spelling,
+    /// How many matrices are stacked, each with blocks of its own.
+    pub(crate) matrices: usize,
+    /// A part of one value serves the whole stack.
+    pub(crate) parts: Parts<&'a Entry>,
+    /// The block that each column belongs to, where that does not follow from its place.
+    pub(crate) column_groups: Option<&'a Entry>,
+    pub(crate) inputs: Option<Inputs>,
+}
+
 impl<'a> Encoded<'a> {
-    pub(crate) fn scaling(&self) -> Option<Scaling<'a>> {
-        match self.coding {
-            Coding::Unscaled(_) => None,
+    pub(crate) fn scaling(&self) -> Option<&Scaling<'a>> {
+        match &self.coding {
+            Coding::Unscaled(..) => None,
             Coding::Scaled(scaling) => Some(scaling),
         }
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let scaling = self.scaling();
-        let scales = scaling.map(|scaling| scaling.scales);
-        let tensor_scale = scaling.and_then(|scaling| scaling.tensor_scale);
-        [Some(self.codes), scales, tensor_scale].into_iter().flatten()
+    pub(crate) fn codes(&self) -> &'a Entry {
+        match &self.coding {
+            Coding::Unscaled(_, codes) => codes,
+            Coding::Scaled(scaling) => scaling.parts.codes,
+        }
     }
 
-    /// The name of the scheme, whatever type its float scales have, or of the element format.
+    pub(crate) fn entries(&self) -> Vec<&'a Entry> {
+        let Some(Scaling { parts, column_groups, .. }) = self.scaling() else {
+            return vec![self.codes()];
+        };
+        parts.iter().map(|(_, entry)| *entry).chain(*column_groups).collect()
+    }
+
+    /// The name of the scheme, whatever type the scales of a named one have, or of the elements.
     pub(crate) fn scheme_name(&self) -> String {
         match self.coding {
-            Coding::Unscaled(format) => format.name().into(),
+            Coding::Unscaled(format, _) => format.name().into(),
             Coding::Scaled(Scaling { scheme, .. }) => {
-                let alike = |known: &&Scheme| {
-                    (known.element(), known.block()) == (scheme.element(), scheme.block())
-                        && known.has_tensor_scale() == scheme.has_tensor_scale()
-                };
-                Scheme::ALL.iter().find(alike).unwrap_or(&scheme).to_string()
+                let usual = scheme.with_scale_type(ScaleType::Float(FloatType::F32)).ok();
+                scheme
+                    .name()
+                    .or(usual.and_then(Scheme::name))
+                    .map_or(scheme.to_string(), Into::into)
             }
         }
     }
 
-    /// Whether the plain tensor has the last two axes of the codes swapped.
+    /// Whether the plain tensor has the last two axes of `shape` swapped.
     pub(crate) fn is_transposed(&self) -> bool {
         self.scaling().is_some_and(|scaling| scaling.spelling.transposed)
     }
 
-    /// Turns a shape or a position from the order of the codes into that of the plain tensor.
+    /// Turns a shape or a position from the order of `shape` into that of the plain tensor.
     pub(crate) fn in_plain_order(&self, mut axes: Vec<usize>) -> Vec<usize> {
         if let (true, [.., a, b]) = (self.is_transposed(), &mut axes[..]) {
             std::mem::swap(a, b);

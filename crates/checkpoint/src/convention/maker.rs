@@ -22,6 +22,12 @@ pub enum Convention {
     Tensorbits,
     /// Safetensors' own F4, F6 and F8 types, with no scales.
     Safetensors,
+    /// ComfyUI's single files.
+    ComfyUi,
+    /// Mistral's `consolidated.safetensors`.
+    Mistral,
+    /// Meta's FP8, whose `quant_method` is `fbgemm_fp8`.
+    Fbgemm,
 }
 
 impl Convention {
@@ -35,6 +41,9 @@ impl Convention {
             Self::GptOss => "gpt-oss",
             Self::Tensorbits => "tensorbits",
             Self::Safetensors => "safetensors",
+            Self::ComfyUi => "comfyui",
+            Self::Mistral => "mistral",
+            Self::Fbgemm => "fbgemm",
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Finding where a config describes its quantisation, and whose method that is.
 
-use serde_json::Value;
-use tensorbits_container::{CONFIG, Container, JsonObject, Model};
-use tensorbits_quant::Scheme;
+use std::path::Path;
 
-use super::declared::{Declared, Unsupported, fp8_tiles, is_set};
-use super::maker::Convention;
-use super::{compressed_tensors, modelopt, quark};
-use crate::config::TEXT_CONFIG;
+use serde_json::Value;
+use tensorbits_container::{CONFIG, Container, JsonObject, Model, folder_of};
+
+use super::declared::{Declared, Unsupported, is_set};
+use super::transformers::EXPERT_TYPE;
+use super::{compressed_tensors, modelopt, quark, transformers};
+use crate::config::Config;
 use crate::error::Result;
 use crate::finding::{Finding, FindingKind};
 
@@ -15,19 +16,31 @@ pub(crate) const KEY: &str = "quantization_config";
 /// Where configs have it: today, in early compressed-tensors, and in MLX.
 const KEYS: [&str; 3] = [KEY, "compression_config", "quantization"];
 
-/// `None` for a bare file and for a plain model's config.
+/// `None` for a plain model's config, and for a bare file unless its folder's config rules it out.
 pub(crate) fn read(model: &Model) -> Result<Option<Result<Declared, Finding>>> {
-    let nested = model.config.get::<JsonObject>(TEXT_CONFIG);
-    let mut places = [&model.config].into_iter().chain(&nested);
-    // People switch quantisation off by emptying the entry.
+    if model.container == Container::Folder {
+        return in_folder(&model.path, &model.config);
+    }
+    let Some(folder) = folder_of(&model.path) else { return Ok(None) };
+    Ok(in_folder(&folder, &JsonObject::read(&folder.join(CONFIG))?)?.filter(Result::is_err))
+}
+
+/// The keys of the configs of a model's parts, such as its language model.
+fn parts_of(config: &JsonObject) -> Vec<String> {
+    let is_part = |key: &&str| key.ends_with("_config") && !KEYS.contains(key);
+    config.keys().filter(is_part).map(String::from).collect()
+}
+
+fn in_folder(folder: &Path, config: &JsonObject) -> Result<Option<Result<Declared, Finding>>> {
+    let parts = parts_of(config).into_iter().filter_map(|key| config.get::<JsonObject>(&key));
+    let mut places = [config.clone()].into_iter().chain(parts);
     let stated = places.find_map(|place| KEYS.iter().filter_map(|key| place.get(key)).find(is_set));
-    let side_file = model.path.join(modelopt::CONFIG);
-    let has_side_file = model.container == Container::Folder && side_file.exists();
+    let side_file = folder.join(modelopt::CONFIG);
     let (file, declared) = match stated {
-        Some(stated) if stated["quant_method"].is_string() || !has_side_file => {
-            (CONFIG, from_config(&stated))
+        Some(stated) if stated["quant_method"].is_string() || !side_file.exists() => {
+            (CONFIG, from_config(&stated, config))
         }
-        _ if has_side_file => {
+        _ if side_file.exists() => {
             let stated = JsonObject::read(&side_file)?.get("quantization").unwrap_or_default();
             (modelopt::CONFIG, modelopt::read(&stated))
         }
@@ -39,19 +52,21 @@ pub(crate) fn read(model: &Model) -> Result<Option<Result<Declared, Finding>>> {
     })))
 }
 
-fn from_config(stated: &Value) -> Result<Declared, Unsupported> {
+fn from_config(stated: &Value, config: &JsonObject) -> Result<Declared, Unsupported> {
     match stated["quant_method"].as_str() {
         Some(compressed_tensors::METHOD) => compressed_tensors::read(stated),
-        Some("modelopt" | "modelopt_fp4" | "modelopt_mixed") => modelopt::read(stated),
+        Some("modelopt" | "modelopt_fp4" | "modelopt_mxfp8" | "modelopt_mixed") => {
+            modelopt::read(stated)
+        }
         Some("quark") => quark::read(stated),
-        Some("fp8") if stated["weight_block_size"].is_null() => {
-            Declared::uniform(Convention::DeepSeekFp8, Scheme::FP8_TENSOR, stated)
-        }
         Some("fp8") => {
-            let scheme = fp8_tiles(stated, "weight_block_size")?;
-            Declared::uniform(Convention::DeepSeekFp8, scheme, stated)
+            let is_v4 = config.model_type().is_some_and(|name| name.starts_with("deepseek_v4"));
+            let experts = config.setting::<String>(EXPERT_TYPE);
+            transformers::fp8(stated, experts.as_deref().or(is_v4.then_some("fp4")))
         }
-        Some("mxfp4") => Declared::uniform(Convention::GptOss, Scheme::MXFP4, stated),
+        Some("mxfp8") => transformers::mxfp8(stated),
+        Some("mxfp4") => transformers::mxfp4(stated),
+        Some("fbgemm_fp8") => transformers::fbgemm(stated),
         Some(method @ ("gptq" | "awq")) => {
             Err(format!("{} (quant_method `{method}`)", method.to_uppercase()))
         }
@@ -63,7 +78,13 @@ fn from_config(stated: &Value) -> Result<Declared, Unsupported> {
 
 /// Makes `config` that of a plain model.
 pub(crate) fn remove_from(config: &mut JsonObject) {
-    let remove = |config: &mut JsonObject| KEYS.iter().for_each(|key| config.remove(key));
+    let marks = || KEYS.iter().chain(&[EXPERT_TYPE]);
+    let remove = |config: &mut JsonObject| marks().for_each(|key| config.remove(key));
     remove(config);
-    config.edit(TEXT_CONFIG, remove);
+    for part in parts_of(config) {
+        let has_mark = |inner: JsonObject| marks().any(|key| inner.text(key).is_some());
+        if config.get(&part).is_some_and(has_mark) {
+            config.edit(&part, remove);
+        }
+    }
 }

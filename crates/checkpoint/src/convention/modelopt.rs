@@ -3,44 +3,57 @@
 use serde_json::Value;
 use tensorbits_quant::{Block, Scheme};
 
-use super::declared::{Declared, Unsupported, field, members, with_block};
+use super::declared::{
+    Declared, Treatment, Unsupported, field, members, only_keys, wildcards, with_block,
+};
 use super::maker::Convention;
 use super::modules::Modules;
 
 /// The file that older exports have in place of a `quantization_config`, and newer ones beside it.
 pub(crate) const CONFIG: &str = "hf_quant_config.json";
 
+const KEYS: &str = "quant_method quant_algo group_size ignore exclude_modules quantized_layers \
+    config_groups producer kv_cache_quant_algo kv_cache_scheme kv_cache_quantized_layers \
+    with_input_scale packed_modules_mapping";
+
 pub(crate) fn read(stated: &Value) -> Result<Declared, Unsupported> {
     let stated = stated.get("quantization").unwrap_or(stated);
-    let mut schemes = Vec::new();
+    let mut groups = Vec::new();
     if stated["quant_algo"] == "MIXED_PRECISION" {
-        // The types of a layer's tensors tell these schemes apart, so its name is not needed.
-        for (_, layer) in members(stated, "quantized_layers") {
-            schemes.extend(scheme(layer)?.filter(|scheme| !schemes.contains(scheme)));
+        only_keys(stated, KEYS)?;
+        for (name, layer) in members(stated, "quantized_layers") {
+            groups.extend(treatment(layer)?.map(|how| (vec![Modules::entry_for(name)], how)));
         }
     } else {
-        schemes.extend(scheme(stated)?);
+        groups.extend(treatment(stated)?.map(|how| (Vec::new(), how)));
     }
-    let ignored: Option<Vec<String>> =
-        field(stated, "ignore")?.or(field(stated, "exclude_modules")?);
-    Ok(Declared {
-        convention: Convention::ModelOpt,
-        groups: schemes.into_iter().map(|scheme| (Modules::default(), scheme)).collect(),
-        ignored: Modules::from_wildcards(ignored.unwrap_or_default()),
-        weights_only: false,
-    })
+    Declared::new(Convention::ModelOpt, groups, wildcards(stated, &["ignore", "exclude_modules"])?)
 }
 
 /// `None` where only the key and value cache is quantised.
-fn scheme(stated: &Value) -> Result<Option<Scheme>, Unsupported> {
-    let Some(algorithm) = field::<String>(stated, "quant_algo")? else { return Ok(None) };
-    Ok(Some(match algorithm.as_str() {
-        "NVFP4" | "W4A16_NVFP4" => match field(stated, "group_size")? {
-            Some(size) => with_block(Scheme::NVFP4, Block::Run(size))?,
-            None => Scheme::NVFP4,
-        },
-        "FP8" => Scheme::FP8_TENSOR,
-        "FP8_PER_CHANNEL_PER_TOKEN" => Scheme::FP8_CHANNEL,
-        other => return Err(format!("ModelOpt's quant_algo `{other}`")),
-    }))
+fn treatment(stated: &Value) -> Result<Option<Treatment>, Unsupported> {
+    let algorithm = field::<String>(stated, "quant_algo")?;
+    let nvfp4 =
+        || with_block(Scheme::NVFP4, Block::Run(field(stated, "group_size")?.unwrap_or(16)));
+    let fp8 = Scheme::FP8_TENSOR;
+    let treatment = algorithm.map(|algorithm| {
+        Ok(match algorithm.to_uppercase().as_str() {
+            "NVFP4" => Treatment::calibrated(nvfp4()?, nvfp4()?),
+            "W4A16_NVFP4" => Treatment::weight_only(nvfp4()?),
+            "W4A8_NVFP4_FP8" => Treatment::calibrated(nvfp4()?, fp8),
+            "MXFP4" => Treatment::dynamic(Scheme::MXFP4, Scheme::MXFP4),
+            "W4A16_MXFP4" => Treatment::weight_only(Scheme::MXFP4),
+            "W4A8_MXFP4_FP8" => Treatment::calibrated(Scheme::MXFP4, fp8),
+            "MXFP8" => Treatment::dynamic(Scheme::MXFP8_E4M3, Scheme::MXFP8_E4M3),
+            "FP8" => Treatment::calibrated(fp8, fp8),
+            "W8A16_FP8" => Treatment::weight_only(fp8),
+            "FP8_PER_CHANNEL_PER_TOKEN" => {
+                Treatment::dynamic(Scheme::FP8_CHANNEL, Scheme::FP8_CHANNEL)
+            }
+            "FP8_PB_WO" | "FP8_BLOCK_SCALES" => Treatment::weight_only(Scheme::FP8_BLOCK),
+            _ => return Err(format!("ModelOpt's quant_algo `{algorithm}`")),
+        })
+    });
+    let treatment = treatment.transpose()?;
+    only_keys(stated, KEYS).map(|()| treatment)
 }

@@ -24,8 +24,6 @@ const FOREIGN_COMPANIONS: &[(&str, &str)] = &[
     ("weight.absmax", "bitsandbytes"),
     ("SCB", "bitsandbytes"),
     ("pre_quant_scale", "ModelOpt's AWQ"),
-    ("weight_zero_point", "a scheme with zero points"),
-    ("weight_g_idx", "a scheme with reordered columns"),
 ];
 const CODE_LEAVES: &[&str] = &["weight", "weight_packed"];
 const SCALE_LEAVES: &[&str] =
@@ -55,13 +53,9 @@ pub(crate) fn named_as_scales(tensor: &Entry) -> bool {
         || leaf.ends_with("_proj_scales") && tensor.data_type == DataType::UInt8
 }
 
-/// Whether the `weight` beside `scale` holds floats and is no matrix, as that of a norm. A float
-/// matrix with a scale may be codes that were widened.
-pub(crate) fn scales_plain_weight(model: &Model, scale: &Entry) -> bool {
-    let name = scale.name.rsplit_once("weight").map(|(stem, _)| format!("{stem}weight"));
-    let weight = name.and_then(|name| model.entry(&name));
-    weight
-        .is_some_and(|weight| float_type_of(weight.data_type).is_some() && weight.shape.len() != 2)
+/// The `weight` that a tensor such as `weight_scale` is named after.
+pub(crate) fn weight_of<'a>(model: &'a Model, part: &Entry) -> Option<&'a Entry> {
+    model.entry(&format!("{}weight", part.name.rsplit_once("weight_")?.0))
 }
 
 /// The first sign of a method that cannot be decoded.

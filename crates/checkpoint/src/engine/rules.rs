@@ -178,10 +178,7 @@ impl Rules {
     pub(crate) fn forms(&self, scheme: Scheme) -> impl Iterator<Item = Form> {
         let name = short_name(scheme);
         let rows = self.takes.iter().filter(move |row| row.schemes.contains(&name));
-        let forms =
-            rows.map(move |row| Form { scheme, convention: row.way.0, activations: row.way.1 });
-        // No spelling writes these yet.
-        forms.filter(|form| !form.is_integer() && form.convention != Convention::GptOss)
+        rows.map(move |row| Form { scheme, convention: row.way.0, activations: row.way.1 })
     }
 
     pub(crate) fn takes(&self, form: &Form) -> Option<&Takes> {

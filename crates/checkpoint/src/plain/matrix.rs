@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use tensorbits_container::Window;
-use tensorbits_layout::{Conversion, Layout};
 use tensorbits_minifloat::{FloatType, Floats, first_non_finite};
 
+use super::blocks::{stored_unit, transpose};
 use super::read::{floats, non_finite, read_stored};
 use super::source::Weight;
 use crate::error::{Error, Result};
-use crate::stream::cut::{Cut, Piece, as_matrix, position_in, unit_for};
+use crate::stream::cut::{Cut, Piece, as_matrix, position_in};
 use crate::stream::workers::ReadBuffers;
 
 /// Picks rows of a weight whose axes but the last are taken as one.
@@ -68,22 +68,45 @@ impl<'a> Matrix<'a> {
     }
 
     /// Whether its rows are columns in the file.
-    fn is_stored_across(&self) -> bool {
+    pub(crate) fn is_stored_across(&self) -> bool {
         self.view.transposed != self.weight.encoded.as_ref().is_some_and(|e| e.is_transposed())
     }
 
     /// The least piece that splits none of the source's blocks.
     pub(crate) fn stored_unit(&self) -> [usize; 2] {
         let scaling = self.weight.encoded.as_ref().and_then(|encoded| encoded.scaling());
-        let [rows, columns] = scaling.and_then(|of| unit_for([of.scheme])).unwrap_or([1, 1]);
+        let [rows, columns] = scaling.map_or([1, 1], stored_unit);
         if self.is_stored_across() { [columns, rows] } else { [rows, columns] }
+    }
+
+    /// The height from which pieces are read at full speed.
+    pub(crate) fn least_rows(&self) -> usize {
+        // Tall pieces make long runs in a file that holds the transpose.
+        if self.is_stored_across() { 256 } else { self.stored_unit()[0] }
+    }
+
+    /// Each expert's `layers`, if this is a stack of them whose matrices have these `sides`.
+    pub(crate) fn split(
+        &self,
+        module: &str,
+        layers: &[String],
+        experts: usize,
+        sides: [usize; 2],
+    ) -> Vec<Self> {
+        let shape = Arc::from(sides);
+        let matrix = |at: usize| Self {
+            name: format!("{module}.{}.{}.weight", at / layers.len(), layers[at % layers.len()])
+                .into(),
+            shape: Arc::clone(&shape),
+            view: View { first_row: at * sides[0], ..self.view },
+            ..*self
+        };
+        (0..experts * layers.len()).map(matrix).collect()
     }
 
     /// Pieces whose sides are multiples of `unit`.
     pub(crate) fn cut(&self, unit: [usize; 2]) -> Cut {
-        // Tall pieces make long runs in a file that holds the transpose.
-        let least_rows = if self.is_stored_across() { 256 } else { 1 };
-        let rows = unit[0] * (least_rows / unit[0]).max(1);
+        let rows = unit[0] * (self.least_rows() / unit[0]).max(1);
         Cut::new(self.sides(), [rows, unit[1]], self.stored_bits())
     }
 
@@ -93,7 +116,7 @@ impl<'a> Matrix<'a> {
         piece: &Piece,
         buffers: &'b mut ReadBuffers,
     ) -> Result<Floats<'b>> {
-        let ReadBuffers { values, decoding, turning: [stored, spanned] } = buffers;
+        let ReadBuffers { values, parts, decoded, turning: [stored, spanned] } = buffers;
         let View { first_row, row_step, .. } = self.view;
         let size = self.float_type.size();
         let [rows, columns] = piece.shape();
@@ -111,11 +134,11 @@ impl<'a> Matrix<'a> {
                 let rows = above + part.columns.start..above + part.columns.end;
                 let across = Piece::new(rows, part.rows, height);
                 let stored = stored.get(bytes.len());
-                read_stored(self.weight, &across, self.float_type, decoding, stored)?;
-                transpose(stored, across.shape(), self.float_type, bytes);
+                read_stored(self.weight, &across, self.float_type, (parts, decoded), stored)?;
+                transpose(stored, across.shape(), size, bytes);
             }
         } else {
-            read_stored(self.weight, &span, self.float_type, decoding, into)?;
+            read_stored(self.weight, &span, self.float_type, (parts, decoded), into)?;
         }
         if row_step > 1 {
             let bytes = columns * size;
@@ -149,11 +172,4 @@ impl<'a> Matrix<'a> {
         let position = position_in(&self.weight.shape, in_weight);
         non_finite(&self.weight.name, &position, values.value(index))
     }
-}
-
-pub(crate) fn transpose(from: &[u8], [rows, columns]: [usize; 2], of: FloatType, to: &mut [u8]) {
-    Conversion::new(Layout::Nchw, Layout::Nhwc)
-        .plan([1, rows as i64, 1, columns as i64], of.size() as u32 * 8)
-        .and_then(|plan| plan.run(from, to))
-        .expect("the buffers have the piece's size");
 }

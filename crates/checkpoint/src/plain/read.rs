@@ -1,26 +1,27 @@
 //! Reading values as a file lays them out, and refusing codes that do not come out as a number.
 
-use tensorbits_container::{Entry, Model, Region, Window};
+use tensorbits_container::{Region, Window};
 use tensorbits_minifloat::{
     Decoder, FloatFormat, FloatType, Floats, FloatsMut, convert, first_non_finite,
 };
 use tensorbits_quant::{Quantized, ScaleType, float_type_of};
 use tensorbits_simd::Buffer;
 
+use super::blocks::{StoredBlocks, stored_unit};
 use super::source::Weight;
 use crate::convention::encoded::{Coding, Encoded};
-use crate::convention::spelling::{Scaling, element_bits};
 use crate::error::{Error, Result};
 use crate::finding::FindingKind;
 use crate::names::split_leaf;
-use crate::stream::cut::{Piece, as_matrix, position_in, unit_for};
+use crate::stream::cut::{Piece, as_matrix, position_in};
+use crate::stream::workers::PartBuffers;
 
 /// Views a buffer that was sized for values of `float_type`.
 pub(crate) fn floats(float_type: FloatType, bytes: &[u8]) -> Floats<'_> {
     Floats::from_bytes(float_type, bytes).expect("the buffer holds whole values")
 }
 
-fn floats_mut(float_type: FloatType, bytes: &mut [u8]) -> FloatsMut<'_> {
+pub(crate) fn floats_mut(float_type: FloatType, bytes: &mut [u8]) -> FloatsMut<'_> {
     FloatsMut::from_bytes(float_type, bytes).expect("the buffer holds whole values")
 }
 
@@ -35,7 +36,7 @@ pub(super) fn read_stored(
     weight: &Weight<'_>,
     piece: &Piece,
     float_type: FloatType,
-    [codes, scales, spare]: &mut [Buffer<u8>; 3],
+    (buffers, spare): (&mut PartBuffers, &mut Buffer<u8>),
     out: &mut [u8],
 ) -> Result<()> {
     let data = weight.model.data(weight.entry);
@@ -51,14 +52,15 @@ pub(super) fn read_stored(
         if stored == float_type {
             return Ok(data.read_window(&piece.elements(size * 8), out)?);
         }
-        let exact = read_window(data, piece.elements(stored.size() * 8), codes)?;
+        let exact = read_window(data, piece.elements(stored.size() * 8), spare)?;
         return narrow(floats(stored, exact), out, &|index| piece.index_in_matrix(index));
     };
-    match encoded.coding {
+    match &encoded.coding {
         // Such codes run on from row to row, and eight of them end on a byte.
-        Coding::Unscaled(format) => piece.elements(8).runs().try_for_each(|(start, run)| {
+        &Coding::Unscaled(format, _) => piece.elements(8).runs().try_for_each(|(start, run)| {
             let flat = Piece::new(0..1, start..start + run.len(), weight.len()).widened([1, 8], 1);
-            let codes = read_window(data, flat.elements(format.bits() as usize), codes)?;
+            let codes =
+                read_window(data, flat.elements(format.bits() as usize), &mut buffers.spare)?;
             let exact = spare.get(flat.len() * FloatType::Bf16.size());
             // Every value of every format is a bf16.
             let decoder = Decoder::new(format).packed();
@@ -69,16 +71,15 @@ pub(super) fn read_stored(
         }),
         Coding::Scaled(scaling) => {
             let height = as_matrix(&encoded.shape)[0] / scaling.matrices;
-            let unit = unit_for([scaling.scheme]).expect("larger blocks are not recognised");
             for (matrix, part, out) in piece.by_matrix(height, size, out) {
-                let whole = part.widened(unit, height);
+                let whole = part.widened(stored_unit(scaling), height);
                 let stored = StoredBlocks { model: weight.model, encoded, scaling, matrix };
-                let blocks = stored.read(&whole, [codes, scales])?;
+                let blocks = stored.read(&whole, buffers)?;
                 if whole.shape() == part.shape() {
-                    stored.decode(&blocks, &whole, float_type, out)?;
+                    decode(stored, &blocks, &whole, float_type, out)?;
                 } else {
                     let values = spare.get(whole.len() * size);
-                    stored.decode(&blocks, &whole, float_type, values)?;
+                    decode(stored, &blocks, &whole, float_type, values)?;
                     part.within(&whole).elements(size * 8).gather(values, out);
                 }
             }
@@ -87,63 +88,30 @@ pub(super) fn read_stored(
     }
 }
 
-/// The codes and scales of one matrix of a stack.
-#[derive(Debug, Clone, Copy)]
-struct StoredBlocks<'a> {
-    model: &'a Model,
-    encoded: &'a Encoded<'a>,
-    scaling: Scaling<'a>,
-    matrix: usize,
-}
+fn decode(
+    stored: StoredBlocks<'_>,
+    blocks: &Quantized<'_>,
+    at: &Piece,
+    to: FloatType,
+    out: &mut [u8],
+) -> Result<()> {
+    blocks.dequantize_into(floats_mut(to, out)).expect("the lengths are equal");
+    let Some(index) = first_non_finite(floats(to, out)) else { return Ok(()) };
 
-impl StoredBlocks<'_> {
-    fn sides(&self) -> [usize; 2] {
-        let [rows, columns] = as_matrix(&self.encoded.shape);
-        [rows / self.scaling.matrices, columns]
-    }
-
-    /// Reads a piece that splits no block.
-    fn read<'b>(&self, piece: &Piece, into: [&'b mut Buffer<u8>; 2]) -> Result<Quantized<'b>> {
-        let [codes, scales] = into;
-        let Scaling { scheme, spelling, .. } = self.scaling;
-        let part = |entry, bytes: usize| self.model.data(entry).skip(self.matrix * bytes);
-        let from = part(self.encoded.codes, scheme.data_bytes(self.sides()));
-        let codes = read_window(from, piece.elements(element_bits(scheme)), codes)?;
-        let from = part(self.scaling.scales, scheme.scale_bytes(self.sides()));
-        let scales = read_window(from, piece.scales(scheme), scales)?;
-        let read = |entry| read_tensor_scale(self.model, entry, self.matrix);
-        let tensor_scale = self.scaling.tensor_scale.map(read).transpose()?;
-        let tensor_scale = tensor_scale.map(spelling.tensor_scale_kind);
-        Quantized::from_parts(scheme, piece.shape(), codes, scales, tensor_scale)
-            .map(Quantized::single_threaded)
-            .map_err(|source| Error::Quant { tensor: self.encoded.name.into(), source })
-    }
-
-    fn decode(
-        &self,
-        blocks: &Quantized<'_>,
-        at: &Piece,
-        to: FloatType,
-        out: &mut [u8],
-    ) -> Result<()> {
-        blocks.dequantize_into(floats_mut(to, out)).expect("the lengths are equal");
-        let Some(index) = first_non_finite(floats(to, out)) else { return Ok(()) };
-
-        let Encoded { name, shape, .. } = self.encoded;
-        let place =
-            self.matrix * self.sides().iter().product::<usize>() + at.index_in_matrix(index);
-        let position = self.encoded.in_plain_order(position_in(shape, place));
-        let value = blocks.to_vec::<f64>().map_or(f64::NAN, |exact| exact[index]);
-        let scale = scale_of(blocks, at.shape(), index);
-        Err(if !scale.is_finite() {
-            let message = format!("holds {scale}, as the scale of `{name}` at {position:?}");
-            FindingKind::InvalidScale.about(&self.scaling.scales.name, message).into()
-        } else if !value.is_finite() {
-            non_finite(name, &position, value)
-        } else {
-            overflow(name, position, value, to)
-        })
-    }
+    let Encoded { name, shape, .. } = stored.encoded;
+    let place =
+        stored.matrix * stored.sides().iter().product::<usize>() + at.index_in_matrix(index);
+    let position = stored.encoded.in_plain_order(position_in(shape, place));
+    let value = blocks.to_vec::<f64>().map_or(f64::NAN, |exact| exact[index]);
+    let scale = scale_of(blocks, at.shape(), index);
+    Err(if !scale.is_finite() {
+        let message = format!("holds {scale}, as the scale of `{name}` at {position:?}");
+        FindingKind::InvalidScale.about(&stored.scaling.parts.scales.name, message).into()
+    } else if !value.is_finite() {
+        non_finite(name, &position, value)
+    } else {
+        overflow(name, position, value, to)
+    })
 }
 
 /// The block scale of the `index`th value.
@@ -153,21 +121,9 @@ fn scale_of(blocks: &Quantized<'_>, sides: [usize; 2], index: usize) -> f64 {
     let at = (rows - 1) * scheme.scale_grid(sides)[1] + columns - 1;
     match scheme.scale_type() {
         ScaleType::E8M0 => FloatFormat::E8M0.decode(blocks.scales()[at]).into(),
-        ScaleType::E4M3 => FloatFormat::E4M3FN.decode(blocks.scales()[at]).into(),
+        ScaleType::E4M3FN => FloatFormat::E4M3FN.decode(blocks.scales()[at]).into(),
         ScaleType::Float(float_type) => floats(float_type, blocks.scales()).value(at),
     }
-}
-
-/// The f32 that scales a whole matrix of a stack, which must be positive and finite.
-pub(crate) fn read_tensor_scale(model: &Model, entry: &Entry, matrix: usize) -> Result<f32> {
-    let mut bytes = [0; 4];
-    model.data(entry).skip(matrix % entry.count() * bytes.len()).read(&mut bytes)?;
-    let value = f32::from_le_bytes(bytes);
-    if value > 0.0 && value.is_finite() {
-        return Ok(value);
-    }
-    let message = format!("is {value}, and a tensor scale must be positive and finite");
-    Err(FindingKind::InvalidScale.about(&entry.name, message).into())
 }
 
 /// The first finite value of `exact` that is not finite in `rounded`, with its index.

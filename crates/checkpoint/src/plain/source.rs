@@ -4,16 +4,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tensorbits_container::{Entry, JsonObject, Model, natural_order};
-use tensorbits_minifloat::FloatType;
-use tensorbits_quant::float_type_of;
+use tensorbits_minifloat::{FloatType, Floats};
+use tensorbits_quant::{Scheme, float_type_of};
 
 use crate::config::Config;
-use crate::convention::declared::Declared;
+use crate::convention::contents::Contents;
+use crate::convention::declared::{Declared, Inputs};
 use crate::convention::encoded::Encoded;
 use crate::convention::method;
-use crate::convention::recognize::Contents;
+use crate::convention::run_time::input_scale;
 use crate::error::Result;
-use crate::finding::Finding;
+use crate::finding::{Finding, FindingKind};
+use crate::monitor::Monitor;
 
 /// A tensor of the plain model. Its file holds it either as it is, or quantised.
 #[derive(Debug)]
@@ -47,10 +49,18 @@ pub(crate) struct Source<'a> {
     pub(crate) weights: Vec<Weight<'a>>,
     /// What the config says of its quantisation.
     pub(crate) declared: Option<Declared>,
-    /// Scales of activations and caches.
-    pub(crate) run_time: Vec<&'a Entry>,
+    /// Marks, and scales of activations and caches.
+    pub(crate) dropped: Vec<&'a Entry>,
     /// Why some tensors cannot be decoded.
     pub(crate) findings: Vec<Finding>,
+}
+
+/// How a loader quantises the inputs of a layer, as a matrix with a row for each token.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Activations {
+    pub(crate) scheme: Scheme,
+    /// The stored multiplier, if there is one. For NVFP4 it is the tensor scale.
+    pub(crate) fixed_scale: Option<f32>,
 }
 
 /// Opens a model whose index and shards agree.
@@ -62,26 +72,27 @@ pub(crate) fn open_model(path: &Path) -> Result<Model> {
 impl<'a> Source<'a> {
     /// Fails unless every tensor is understood.
     pub(crate) fn new(model: &'a Model) -> Result<Self> {
-        let mut source = Self::with_findings(model)?;
+        let mut source = Self::with_findings(model, &Monitor::default())?;
         let first = source.findings.drain(..).next();
         first.map_or(Ok(source), |finding| Err(finding.into()))
     }
 
-    pub(crate) fn with_findings(model: &'a Model) -> Result<Self> {
-        let Contents { declared, encoded, plain, run_time, findings } = Contents::of(model)?;
+    pub(crate) fn with_findings(model: &'a Model, monitor: &Monitor) -> Result<Self> {
+        let Contents { declared, encoded, plain, dropped, findings } =
+            Contents::of(model, monitor)?;
         let decoded_type = model.config.stated_type().unwrap_or(FloatType::Bf16);
         let stored = plain.into_iter().map(|entry| Weight::stored(model, entry));
         let decoded = encoded.into_iter().map(|encoded| Weight {
             name: encoded.name.into(),
             shape: encoded.in_plain_order(encoded.shape.clone()).into(),
-            float_type: Some(decoded_type),
+            float_type: encoded.float_type.or(Some(decoded_type)),
             model,
-            entry: encoded.codes,
-            encoded: Some(encoded.into()),
+            entry: encoded.codes(),
+            encoded: Some(encoded),
         });
         let mut weights: Vec<_> = stored.chain(decoded).collect();
         weights.sort_unstable_by(|a, b| natural_order(&a.name, &b.name));
-        Ok(Self { model, weights, declared, run_time, findings })
+        Ok(Self { model, weights, declared, dropped, findings })
     }
 
     pub(crate) fn weight(&self, name: &str) -> Option<&Weight<'a>> {
@@ -96,6 +107,33 @@ impl<'a> Source<'a> {
     /// The weights that are stored as they are.
     pub(crate) fn stored(&self) -> impl Iterator<Item = &Weight<'a>> + Clone {
         self.weights.iter().filter(|weight| weight.encoded.is_none())
+    }
+
+    /// What the config declares of the inputs of `weight`. A scale that they need and that is
+    /// missing or not positive is an error.
+    pub(crate) fn activations(&self, weight: &Weight<'_>) -> Result<Option<Activations>> {
+        let inputs = weight.encoded.as_ref().and_then(|encoded| encoded.scaling()?.inputs);
+        let Some(Inputs { scheme, is_static }) = inputs else { return Ok(None) };
+        if !is_static {
+            return Ok(Some(Activations { scheme, fixed_scale: None }));
+        }
+        let found = input_scale(self.model, &weight.name).filter(|(entry, _)| entry.count() > 0);
+        let typed = found
+            .and_then(|(entry, divides)| Some((entry, divides, float_type_of(entry.data_type)?)));
+        let Some((entry, divides, float_type)) = typed else {
+            let message = "has no scale for its inputs, which the config says are static";
+            return Err(FindingKind::MissingScale.about(&weight.name, message).into());
+        };
+        let tensor = self.model.read(entry)?;
+        let values = Floats::from_bytes(float_type, tensor.bytes()).expect("it holds whole values");
+        let mut values = (0..values.len()).map(|index| values.value(index) as f32);
+        if let Some(value) = values.clone().find(|value| !(*value > 0.0 && value.is_finite())) {
+            let message =
+                format!("is {value}, and the scale of inputs must be positive and finite");
+            return Err(FindingKind::InvalidScale.about(&entry.name, message).into());
+        }
+        let fixed_scale = values.next().map(|value| if divides { value.recip() } else { value });
+        Ok(Some(Activations { scheme, fixed_scale }))
     }
 
     /// The config, less all that it says of quantisation.

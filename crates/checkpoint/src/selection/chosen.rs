@@ -93,12 +93,5 @@ fn matrices<'a>(member: &Member<'a>) -> Vec<Matrix<'a>> {
     if *stacking == Stacking::AlternateColumns {
         return vec![Matrix { shape: [experts, rows * parts, columns].into(), view, ..whole }];
     }
-    let shape = Arc::from(member.sides);
-    let matrix = |at: usize| Matrix {
-        name: format!("{}.{}.{}.weight", stack.module, at / parts, stack.layers[at % parts]).into(),
-        shape: Arc::clone(&shape),
-        view: View { first_row: at * rows, ..view },
-        ..whole
-    };
-    (0..experts * parts).map(matrix).collect()
+    Matrix { view, ..whole }.split(&stack.module, stack.layers, experts, member.sides)
 }

@@ -167,10 +167,9 @@ impl Piece {
         }
     }
 
-    /// Where the scales of its blocks lie.
-    pub(crate) fn scales(&self, scheme: Scheme) -> Window {
+    /// Where a part lies that has `size` bytes for each of its blocks, as scales do.
+    pub(crate) fn per_block(&self, scheme: Scheme, size: usize) -> Window {
         let [rows, columns] = block_extent(scheme);
-        let size = scheme.scale_type().size();
         Window {
             rows: self.rows.start / rows..self.rows.end.div_ceil(rows),
             bytes: self.columns.start / columns * size..self.columns.end.div_ceil(columns) * size,

@@ -18,15 +18,24 @@ const REPORT_STEP: u64 = 1 << 20;
 #[derive(Debug, Default)]
 pub(crate) struct Scratch {
     pub(crate) reading: ReadBuffers,
-    pub(crate) encoding: [Buffer<u8>; 2],
+    pub(crate) second_reading: ReadBuffers,
+    pub(crate) encoding: PartBuffers,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct ReadBuffers {
     /// The values of the piece.
     pub(crate) values: Buffer<u8>,
-    pub(crate) decoding: [Buffer<u8>; 3],
+    pub(crate) parts: PartBuffers,
+    pub(crate) decoded: Buffer<u8>,
     pub(crate) turning: [Buffer<u8>; 2],
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct PartBuffers {
+    /// As many as a scheme has parts at most.
+    pub(crate) parts: [Buffer<u8>; 5],
+    pub(crate) spare: Buffer<u8>,
 }
 
 #[derive(Debug)]

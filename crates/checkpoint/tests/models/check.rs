@@ -1,6 +1,7 @@
 //! Each kind of fault that `check` finds, planted in a sound model.
 
 use std::fs;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use safetensors::Dtype::U8;
@@ -76,6 +77,75 @@ fn missing_parts() {
         remove("weight_global_scale"),
         &[(MissingScale, "up.weight_packed")],
     );
+}
+
+#[test]
+fn missing_layers() {
+    let without = |part: &'static str| {
+        move |_: &mut Value, tensors: &mut Tensors| tensors.retain(|name, _| !name.contains(part))
+    };
+    let missing = |name| (MissingLayer, name);
+    let down = ["model.layers.0.mlp.down_proj.weight", "model.layers.1.mlp.down_proj.weight"];
+    assert_finds(Scheme::MXFP4, without("1.mlp.down"), &[missing(down[1])]);
+    assert_finds(Scheme::MXFP4, without("down"), &down.map(missing));
+    let gate = "model.layers.1.mlp.gate_proj.weight";
+    assert_finds(Scheme::MXFP4, without("1.mlp"), &[down[1], gate, "up.weight"].map(missing));
+    let headless = |config: &mut Value, tensors: &mut Tensors| {
+        config["architectures"] = json!(["LlamaForCausalLM"]);
+        tensors.remove("lm_head.weight");
+    };
+    assert_finds(Scheme::MXFP4, headless, &[missing("lm_head.weight")]);
+}
+
+#[test]
+fn weights_that_no_model_has() {
+    let implausible = [(ImplausibleWeight, "up.weight")];
+    assert_finds(Scheme::MXFP4, overwrite("weight_scale", &[0; 32]), &implausible);
+    assert_finds(Scheme::NVFP4, overwrite("weight_scale", &[0; 64]), &implausible);
+    assert_finds(Scheme::FP8_TENSOR, overwrite("weight", &[0; 1024]), &implausible);
+
+    let bench = Bench::new();
+    let (sound, _) = bench.quantize(&bench.llama(), Scheme::NVFP4).unwrap();
+    let mut tensors = read(&sound);
+    for (_, scale) in tensors.iter_mut().filter(|(name, _)| name.ends_with("global_scale")) {
+        *scale = Tensor::f32(&[1], &[scale.values()[0].recip()]);
+    }
+    let inverted = found(&bench.folder(&read_json(&sound.join("config.json")), &tensors));
+    assert!(inverted.len() == 14 && inverted.iter().all(|(kind, _)| *kind == ImplausibleWeight));
+}
+
+#[test]
+fn static_activations_need_their_scales() {
+    let with_scale = |scale: Option<f32>| {
+        move |config: &mut Value, tensors: &mut Tensors| {
+            let group = &mut config["quantization_config"]["config_groups"]["group_0"];
+            group["input_activations"] = group["weights"].clone();
+            group["input_activations"]["dynamic"] = json!("local");
+            let layers = tensors.keys().filter_map(|name| name.strip_suffix(".weight_packed"));
+            for layer in Vec::from_iter(layers.map(String::from)) {
+                let scale = if layer == UP { scale } else { Some(3.0) };
+                tensors.extend(
+                    scale.map(|s| (layer + ".input_global_scale", Tensor::f32(&[1], &[s]))),
+                );
+            }
+        }
+    };
+    assert_finds(Scheme::NVFP4, with_scale(Some(2.0)), &[]);
+    assert_finds(Scheme::NVFP4, with_scale(None), &[(MissingScale, "up.weight")]);
+    assert_finds(Scheme::NVFP4, with_scale(Some(0.0)), &[(InvalidScale, "up.input_global_scale")]);
+}
+
+#[test]
+fn a_model_of_many_tensors_can_be_stopped_before_its_values_are_read() {
+    let (bench, weight) = (Bench::new(), Tensor::random(&[1, 32], 1.0, 1));
+    let name = |layer| format!("model.layers.{layer}.self_attn.o_proj.weight");
+    let tensors = (0..5000).map(|layer| (name(layer), weight.clone())).collect();
+    let model = bench.folder(&json!({"model_type": "llama"}), &tensors);
+    let early = Monitor::new(|progress| match progress.total {
+        0 => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    assert_fails(check(model, &early), &["interrupted"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::support::*;
 const E4M3: [(u8, f32); 4] = [(0x38, 1.0), (0x40, 2.0), (0xC4, -3.0), (0x7E, 448.0)];
 const E2M1: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
-fn config(quantization: Value) -> Value {
+pub(crate) fn config(quantization: Value) -> Value {
     json!({"model_type": "some", "torch_dtype": "bfloat16", "quantization_config": quantization})
 }
 
@@ -284,7 +284,7 @@ fn an_unknown_convention_never_passes_as_plain() {
     let plain = || ("norm.weight", Tensor::f32(&[2, 32], &[1.0]));
     let integers = || Tensor::filled(I32, &[2, 4], &[1]);
     let scale = || Tensor::f32(&[2, 2], &[1.0]);
-    let int4 = json!({"quant_method": "compressed-tensors", "config_groups": {"g": {"weights": {"type": "int", "num_bits": 4, "group_size": 128}}}});
+    let int1 = json!({"quant_method": "compressed-tensors", "config_groups": {"g": {"weights": {"type": "int", "num_bits": 1, "group_size": 128}}}});
     let rotated =
         json!({"quant_method": "compressed-tensors", "transform_config": {"config_groups": {}}});
     let folder = |stated| bench.folder(&config(stated), &tensors([plain()]));
@@ -296,7 +296,7 @@ fn an_unknown_convention_never_passes_as_plain() {
         (folder(json!({"quant_method": "awq"})), "AWQ"),
         (folder(json!({"quant_method": "bitsandbytes"})), "bitsandbytes"),
         (folder(json!({"bits": 4})), "no quant_method"),
-        (folder(int4), "int4"),
+        (folder(int1), "int1"),
         (folder(rotated), "transform_config"),
         (bench.file(&tensors([plain(), ("a.qweight", integers())])), "GPTQ or AWQ"),
         (bench.file(&tensors([("a.weight", integers()), ("a.SCB", scale())])), "bitsandbytes"),

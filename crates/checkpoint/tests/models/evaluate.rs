@@ -14,7 +14,8 @@ use tensorbits_transformer::Config;
 
 use crate::support::{Bench, Tensor, Tensors, assert_fails, edit_json};
 
-pub(crate) const PROSE: &str = "the quick brown fox\njumps over the lazy dog, and the café shuts.\n";
+pub(crate) const PROSE: &str =
+    "the quick brown fox\njumps over the lazy dog, and the café shuts.\n";
 
 pub(crate) fn settings(model_type: &str) -> Value {
     json!({

@@ -217,21 +217,22 @@ fn run_case(seed: u64) -> [bool; 2] {
 
     let quantized = bench.quantize(&model, scheme);
     let decoded = bench.decode_to(&model, FloatType::ALL.choose(rng).copied());
-    assert!(quantized.is_err() || decoded.is_err(), "a model is either plain or quantised");
     if let Ok((output, _)) = &quantized {
         let findings = check(output, &Monitor::default()).unwrap().findings;
-        // The source's own faults carry over, and wide values may not fit f32.
+        // The source's own faults carry over, wide values may not fit f32, and weights may be zero.
         let sound = checked.is_ok_and(|report| report.findings.is_empty());
-        let mut new =
-            findings.iter().filter(|finding| finding.kind != FindingKind::NonFiniteWeight);
+        let mut new = findings.iter().filter(|finding| {
+            ![FindingKind::NonFiniteWeight, FindingKind::ImplausibleWeight].contains(&finding.kind)
+        });
         assert!(!sound || new.next().is_none(), "{findings:?}");
         read(output);
-        assert_eq!(inspect(output).unwrap().parameters, listed.unwrap().parameters);
-    } else if let Ok(output) = &decoded {
+        assert_eq!(inspect(output).unwrap().parameters, listed.as_ref().unwrap().parameters);
+    }
+    if let Ok(output) = &decoded {
         read(output);
         let plain = inspect(output).unwrap();
         assert_eq!((plain.parameters, plain.conventions), (listed.unwrap().parameters, vec![]));
-    } else {
+    } else if quantized.is_err() {
         assert!(snapshot(bench.0.path()) == before);
     }
     [quantized.is_ok(), decoded.is_ok()]

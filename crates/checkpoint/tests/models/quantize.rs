@@ -201,8 +201,6 @@ fn options_that_do_not_suit_say_what_would() {
     assert_fails(bench.quantize_with(&model, &options), &["--scale floor", "max, search"]);
     for source in [bench.file(&llama(32).1), model] {
         assert_fails(bench.decode(&source), &["no quantised tensor"]);
-        let (output, _) = bench.quantize(&source, Scheme::MXFP4).unwrap();
-        assert_fails(bench.quantize(&output, Scheme::NVFP4), &["already quantised", "dequantize"]);
     }
 }
 

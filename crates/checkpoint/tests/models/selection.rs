@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tensorbits_checkpoint::{KeepReason, Monitor, QuantizeOptions, QuantizeReport, check};
+use tensorbits_checkpoint::{
+    FindingKind, KeepReason, Monitor, QuantizeOptions, QuantizeReport, check,
+};
 use tensorbits_quant::Scheme;
 
 use crate::support::*;
@@ -21,7 +23,10 @@ pub(crate) fn reason(report: &QuantizeReport, module: &str) -> Option<KeepReason
 }
 
 pub(crate) fn stated(output: &Path) -> Value {
-    assert_eq!(check(output, &Monitor::default()).unwrap().findings, []);
+    let mut findings = check(output, &Monitor::default()).unwrap().findings;
+    // These models have only the layers that a test is about.
+    findings.retain(|finding| finding.kind != FindingKind::MissingLayer);
+    assert_eq!(findings, []);
     read_json(&output.join("config.json"))["quantization_config"].take()
 }
 

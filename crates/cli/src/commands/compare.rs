@@ -4,12 +4,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use tensorbits::checkpoint::{CompareOptions, CompareReport, Comparison, KeepReason, compare};
+use tensorbits::checkpoint::{
+    AgainstReport, CompareOptions, CompareReport, Comparison, KeepReason, compare, compare_against,
+};
 use tensorbits::quant::Scheme;
 
 use super::quantize::Choice;
 use crate::listing::{self, count, decibels, size, table};
-use crate::output::Output;
+use crate::output::{Output, printable};
 use crate::plot;
 use crate::work::Work;
 
@@ -25,6 +27,9 @@ pub(crate) struct Arguments {
     /// The schemes to compare, with commas between them [default: all]
     #[arg(long, value_name = "SCHEME", value_delimiter = ',')]
     to: Vec<Scheme>,
+    /// Measure this quantised model against SRC instead
+    #[arg(long, value_name = "QUANTISED", conflicts_with_all = ["to", "plot", "skip", "include"])]
+    against: Option<PathBuf>,
     /// Draw the error by layer and scheme
     #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(plot::svg_path))]
     plot: Option<PathBuf>,
@@ -39,6 +44,15 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
+        if let Some(quantized) = &self.against {
+            let report =
+                self.work.run(|monitor| compare_against(&self.source, quantized, &monitor))?;
+            return if self.json {
+                listing::json(out, &report)
+            } else {
+                Ok(print_against(out, &report)?)
+            };
+        }
         plot::refuse_sources(self.plot.as_deref(), [&self.source])?;
         let mut options = CompareOptions::default();
         (options.schemes, options.skip, options.include) =
@@ -97,4 +111,29 @@ fn print(out: &mut Output, report: &CompareReport) -> io::Result<()> {
         })
     });
     table(out, &rows.collect::<Vec<_>>(), &[1])
+}
+
+fn print_against(out: &mut Output, report: &AgainstReport) -> io::Result<()> {
+    writeln!(
+        out,
+        "{} quantised at {:.2} bits per weight: {} from {}",
+        count(report.quantized.len(), "tensor"),
+        report.bits_per_weight,
+        size(report.output_bytes),
+        size(report.source_bytes),
+    )?;
+    writeln!(out, "SQNR {} overall. Worst tensors:", decibels(report.sqnr_db))?;
+    let mut worst = Vec::from_iter(&report.quantized);
+    worst.sort_by(|a, b| a.sqnr_db.total_cmp(&b.sqnr_db));
+    let rows = worst.iter().take(WORST).map(|tensor| {
+        vec![tensor.scheme.clone(), decibels(tensor.sqnr_db), tensor.name.to_string()]
+    });
+    table(out, &rows.collect::<Vec<_>>(), &[1])?;
+    let Some(first) = report.changed.first() else { return Ok(()) };
+    writeln!(
+        out,
+        "{} changed too, such as {}. If scales or rotations were folded in, use `evaluate`.",
+        count(report.changed.len(), "plain tensor"),
+        printable(&first.name),
+    )
 }

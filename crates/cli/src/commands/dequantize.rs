@@ -65,8 +65,8 @@ impl Arguments {
         if !report.dropped.is_empty() {
             writeln!(
                 out,
-                "Dropped {} of activations or caches",
-                count(report.dropped.len(), "scale")
+                "Dropped {} with marks, or with scales of activations or caches",
+                count(report.dropped.len(), "tensor")
             )?;
         }
         files::print(out, &report.files, &report.left_out)?;
