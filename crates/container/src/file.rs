@@ -15,11 +15,15 @@ use std::time::SystemTime;
 
 use crate::access::Access;
 use crate::error::{ContainerError, IoContext, Result, invalid_file};
+use crate::flush::Flusher;
 
 /// The handles that the files of one model share. A process may be allowed as few as 256, and a
 /// model can have more shards, so the one that was opened first is closed to make room.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Handles(Arc<Mutex<VecDeque<Handle>>>);
+pub(crate) struct Handles {
+    open: Arc<Mutex<VecDeque<Handle>>>,
+    flusher: Arc<Flusher>,
+}
 
 type Handle = (Arc<Path>, Arc<File>);
 
@@ -27,7 +31,7 @@ impl Handles {
     const MOST: usize = 24;
 
     fn get(&self, path: &Arc<Path>, open: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {
-        let mut handles = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut handles = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, file)) = handles.iter().find(|(known, _)| Arc::ptr_eq(known, path)) {
             return Ok(file.clone());
         }
@@ -86,7 +90,7 @@ impl OpenFile {
     ) -> Result<Self> {
         let absolute = staged.into();
         let file = handles.get(&absolute, || access.create_file(staged).cannot("write", &path))?;
-        file.set_len(len).cannot("write", &path)?;
+        reserve(&file, len).cannot("write", &path)?;
         Ok(Self { path, len, access, absolute, purpose: Purpose::Write, handles })
     }
 
@@ -128,7 +132,9 @@ impl OpenFile {
     }
 
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.handle()?.write_all_at(bytes, offset).cannot("write", &self.path)
+        let file = self.handle()?;
+        file.write_all_at(bytes, offset).cannot("write", &self.path)?;
+        self.handles.flusher.wrote(file, bytes.len()).cannot("write", &self.path)
     }
 
     /// Gives `take` each part of the file in order, with its offset.
@@ -185,11 +191,24 @@ impl OpenFile {
     /// Gives a written file its final permissions, and waits until it is on the disk.
     pub(crate) fn finish(&self) -> Result<()> {
         let file = self.handle()?;
+        self.handles.flusher.wait().cannot("write", &self.path)?;
         self.access
             .restrict(&self.absolute)
             .and_then(|()| file.sync_all())
             .cannot("write", &self.path)
     }
+}
+
+/// Gives a new file its length. Where its blocks can be reserved at once, writing is faster, and a
+/// full disk shows before any work is done.
+fn reserve(file: &File, len: u64) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if let Err(error @ rustix::io::Errno::NOSPC) =
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, len)
+    {
+        return Err(error.into());
+    }
+    file.set_len(len)
 }
 
 /// A folder copied out of the Hugging Face cache seems to hold its files, but they are dead links.
