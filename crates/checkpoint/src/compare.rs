@@ -106,12 +106,18 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
                 )
             });
             matrices.dedup_by(|a, b| a.matrix.name == b.matrix.name);
+            matrices.shrink_to_fit();
         }
         report.quantized.matrices = same.unwrap_or(report.quantized.matrices);
         reports.push(report);
     }
     let widest = reports.iter().max_by_key(|r| r.quantized.len()).expect("there are schemes");
     selector.ensure_something(&selector.select(widest.scheme))?;
+
+    let is_writable = |report: &SchemeReport| selector.ensure_expressible(report.scheme).is_ok();
+    let writable: Vec<_> = reports.iter().map(is_writable).collect();
+    // The figures take its place in memory.
+    drop(selector);
 
     // For each report, its row for each of `matrices` that it has. Both are in the model's order.
     let rows_in = |report: &SchemeReport| {
@@ -147,10 +153,10 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     })?;
     stream.finish()?;
 
-    let schemes = reports.into_iter().zip(figures).map(|(mut result, figures)| {
-        result.set_figures(figures);
-        let writable = selector.ensure_expressible(result.scheme).is_ok();
-        Comparison { result, writable }
-    });
+    let schemes =
+        reports.into_iter().zip(figures).zip(writable).map(|((mut result, figures), writable)| {
+            result.set_figures(figures);
+            Comparison { result, writable }
+        });
     Ok(CompareReport { source_bytes: model.file_bytes(), schemes: schemes.collect() })
 }

@@ -53,7 +53,7 @@ pub(super) fn faults(
         }
         if weight.shape.len() == 3 || weight.shape.len() == 2 && weight.name.ends_with(".weight") {
             let (parent, leaf) = split_leaf(module_of(&weight.name));
-            modules.entry(parent).or_default().push(leaf);
+            modules.entry(parent).or_insert_with(|| Vec::with_capacity(1)).push(leaf);
         }
         if architecture.rooted(list).rest == "layers" {
             let names = layers.entry((list, number)).or_default();

@@ -88,17 +88,25 @@ impl Declared {
     }
 
     /// The ways in which `module` may be quantised, the likeliest first.
-    pub(crate) fn treatments_for(&self, module: &str) -> Vec<Treatment> {
-        if let [(_, only)] = self.groups[..] {
-            return vec![only];
-        }
+    pub(crate) fn treatments_for(&self, module: &str) -> impl Iterator<Item = Treatment> {
+        let groups = || self.groups.iter();
         // Names come before classes. Last comes any group, since loaders rename modules.
-        let tests: [&dyn Fn(&Modules) -> bool; 3] =
-            [&|targets| targets.contains(module), &|targets| targets.open, &|_| true];
-        let mut found = tests.iter().map(|test| {
-            self.groups.iter().filter(|group| test(&group.0)).map(|group| group.1).collect()
-        });
-        found.find(|treatments: &Vec<_>| !treatments.is_empty()).unwrap_or_default()
+        let is_named = self.groups.len() > 1 && groups().any(|(of, _)| of.contains(module));
+        let has_classes = groups().any(|(of, _)| of.open);
+        let applies = move |of: &Modules| {
+            if is_named { of.contains(module) } else { of.open || !has_classes }
+        };
+        groups().filter(move |(of, _)| applies(of)).map(|(_, treatment)| *treatment)
+    }
+
+    /// How the inputs are quantised of `module`, whose weights were found to be in `scheme`.
+    pub(crate) fn inputs_of(&self, module: &str, scheme: Scheme) -> Option<Inputs> {
+        // A config leaves the kind of FP8, and the width of unpacked integers, to the tensors.
+        let kind = |of: Scheme| {
+            let bits = if of.element().is_integer() { 0 } else { of.element().bits() };
+            (bits, of.block())
+        };
+        self.treatments_for(module).find(|how| kind(how.weights) == kind(scheme))?.inputs
     }
 }
 

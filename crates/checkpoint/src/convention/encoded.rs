@@ -4,7 +4,6 @@ use tensorbits_container::Entry;
 use tensorbits_minifloat::{FloatFormat, FloatType};
 use tensorbits_quant::{Parts, ScaleType, Scheme};
 
-use super::declared::Inputs;
 use super::maker::Convention;
 use super::spelling::Spelling;
 
@@ -38,7 +37,6 @@ pub(crate) struct Scaling<'a> {
     pub(crate) parts: Parts<&'a Entry>,
     /// The block that each column belongs to, where that does not follow from its place.
     pub(crate) column_groups: Option<&'a Entry>,
-    pub(crate) inputs: Option<Inputs>,
 }
 
 impl<'a> Encoded<'a> {

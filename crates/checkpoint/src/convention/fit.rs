@@ -4,7 +4,6 @@ use tensorbits_container::Entry;
 use tensorbits_minifloat::FloatFormat;
 use tensorbits_quant::{Block, DataType, Parts, ScaleType, Scheme, float_format_of, float_type_of};
 
-use super::declared::Treatment;
 use super::encoded::Scaling;
 use super::spelling::{Arrangement, Spelling, element_bits};
 use crate::stream::cut::as_matrix;
@@ -22,18 +21,18 @@ pub(crate) struct Found<'a> {
 
 impl<'a> Found<'a> {
     /// The schemes to try where there is no config: those whose definition fixes the block.
-    pub(crate) fn self_evident(&self) -> Vec<Treatment> {
+    pub(crate) fn self_evident(&self) -> Vec<Scheme> {
         let mut schemes = vec![Scheme::NVFP4, Scheme::MXFP4, Scheme::MXFP6_E2M3];
         if self.spelling.codes != "_packed" {
             schemes.push(Scheme::MXFP6_E3M2);
         }
         schemes.extend([Scheme::MXFP8_E4M3, Scheme::FP8_TENSOR, Scheme::FP8_CHANNEL]);
-        schemes.into_iter().map(Treatment::weight_only).collect()
+        schemes
     }
 
-    /// The shape in values and the scaling, if the parts fit `treatment`.
-    pub(crate) fn fit(&self, treatment: Treatment) -> Option<(Vec<usize>, Scaling<'a>)> {
-        let scheme = self.with_stored_types(treatment.weights)?;
+    /// The shape in values and the scaling, if the parts fit `scheme`.
+    pub(crate) fn fit(&self, scheme: Scheme) -> Option<(Vec<usize>, Scaling<'a>)> {
+        let scheme = self.with_stored_types(scheme)?;
         let shape = self.shape_in_values(scheme)?;
         let [stack @ .., rows, columns] = &shape[..] else { return None };
         let matrices = stack.iter().product();
@@ -72,7 +71,6 @@ impl<'a> Found<'a> {
             matrices: if is_one || as_matrix(&shape).contains(&0) { 1 } else { matrices },
             parts: Parts { zero_points, ..self.parts },
             column_groups: self.column_groups,
-            inputs: treatment.inputs,
         };
         let fits = zero_points_fit && tensor_scale_fits && groups_fit;
         (fits && self.scales_fit(scheme, stack, grid)).then_some((shape, scaling))

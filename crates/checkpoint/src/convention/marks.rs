@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tensorbits_container::{Entry, Metadata, Model};
 use tensorbits_quant::{Block, DataType, Scheme};
 
-use super::declared::{Treatment, Unsupported, only_keys};
+use super::declared::{Unsupported, only_keys};
 use super::record;
 use crate::error::Result;
 use crate::finding::{Finding, FindingKind};
@@ -28,7 +28,7 @@ const MARK_LIMIT: u64 = 64 << 10;
 #[derive(Debug, Default)]
 pub(crate) struct Marks {
     /// For each marked module, the schemes that its mark allows.
-    layers: HashMap<String, Vec<Treatment>>,
+    layers: HashMap<String, Vec<Scheme>>,
     /// Whether the file is ComfyUI's, which takes FP8 without a scale to have a scale of 1.
     pub(crate) is_comfy: bool,
     /// Whether nothing tells in which order the scales of unmarked blocks are.
@@ -53,8 +53,8 @@ impl Marks {
             let mut text = vec![0; entry.bytes().min(MARK_LIMIT) as usize];
             model.data(entry).read(&mut text)?;
             let mark = serde_json::from_slice(&text).map_err(|error| format!("no JSON ({error})"));
-            match mark.and_then(|mark| treatments(&mark)) {
-                Ok(treatments) => marks.layers.insert(module.into(), treatments),
+            match mark.and_then(|mark| schemes(&mark)) {
+                Ok(schemes) => marks.layers.insert(module.into(), schemes),
                 Err(what) => return refuse(&entry.name, what),
             };
         }
@@ -80,7 +80,7 @@ impl Marks {
                 stated["layers"].as_object().ok_or(format!("a `{LAYERS_KEY}` with no layers"))?;
             for (module, mark) in layers {
                 let mark = if mark.is_string() { &json!({"format": mark}) } else { mark };
-                self.layers.insert(module.clone(), treatments(mark)?);
+                self.layers.insert(module.clone(), schemes(mark)?);
             }
             self.is_comfy = true;
         }
@@ -94,18 +94,18 @@ impl Marks {
         }
     }
 
-    pub(crate) fn of(&self, module: &str) -> Option<&[Treatment]> {
+    pub(crate) fn of(&self, module: &str) -> Option<&[Scheme]> {
         let without_prefix = || self.layers.get(module.strip_prefix(PREFIX)?);
         self.layers.get(module).or_else(without_prefix).map(Vec::as_slice)
     }
 
     /// Whether a mark says that `module` has a scale for each block.
     pub(crate) fn has_blocks(&self, module: &str) -> bool {
-        self.of(module).is_some_and(|allowed| matches!(allowed[0].weights.block(), Block::Run(_)))
+        self.of(module).is_some_and(|allowed| matches!(allowed[0].block(), Block::Run(_)))
     }
 }
 
-fn treatments(mark: &Value) -> Result<Vec<Treatment>, Unsupported> {
+fn schemes(mark: &Value) -> Result<Vec<Scheme>, Unsupported> {
     only_keys(mark, MARK_KEYS)?;
     only_keys(&mark["params"], MARK_KEYS)?;
     let int8_tensor = Scheme::INT8.with_block(Block::Tensor).expect("any block suits integers");
@@ -116,7 +116,7 @@ fn treatments(mark: &Value) -> Result<Vec<Treatment>, Unsupported> {
         Some("mxfp8") => vec![Scheme::MXFP8_E4M3],
         _ => return Err(format!("ComfyUI's format {}", mark["format"])),
     };
-    Ok(schemes.into_iter().map(Treatment::weight_only).collect())
+    Ok(schemes)
 }
 
 fn is_about_quantization(key: &str) -> bool {

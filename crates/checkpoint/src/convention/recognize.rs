@@ -122,7 +122,9 @@ impl<'a, 'd> Recognizer<'a, 'd> {
         let marked = self.marks.of(module_of(name));
         let candidates = match (marked, self.declared) {
             (Some(marked), _) => marked.into(),
-            (None, Some(declared)) => declared.treatments_for(module_of(name)),
+            (None, Some(declared)) => {
+                declared.treatments_for(module_of(name)).map(|how| how.weights).collect()
+            }
             (None, None) => found.self_evident(),
         };
         let fault = |kind: FindingKind, what: &str| {
@@ -131,9 +133,9 @@ impl<'a, 'd> Recognizer<'a, 'd> {
                 format!("is {codes} beside `{}`, {scales}, {what}", scales.name),
             ))
         };
-        let mut fits = candidates.iter().filter_map(|&treatment| found.fit(treatment));
+        let mut fits = candidates.iter().filter_map(|&scheme| found.fit(scheme));
         let Some((shape, scaling)) = fits.next() else {
-            let names: Vec<_> = candidates.iter().map(|one| one.weights.to_string()).collect();
+            let names: Vec<_> = candidates.iter().map(Scheme::to_string).collect();
             let given = if names.is_empty() { "no scheme".into() } else { names.join(" or ") };
             return if scales.data_type == DataType::Float8E4M3Fn && tensor_scale.is_none() {
                 fault(FindingKind::MissingScale, "but has no tensor scale")
@@ -200,8 +202,7 @@ impl<'a, 'd> Recognizer<'a, 'd> {
         let spelling = Spelling::to_write(convention, scheme, false);
         // All are claimed before any fails, so that one fault is one finding.
         let parts = spelling.slots(scheme, name, shape).map(claim).try_map(|_, claimed| claimed)?;
-        let scaling =
-            Scaling { scheme, spelling, matrices: 1, parts, column_groups: None, inputs: None };
+        let scaling = Scaling { scheme, spelling, matrices: 1, parts, column_groups: None };
         Ok(Encoded {
             name: &parts.codes.name[..name.len()],
             convention,

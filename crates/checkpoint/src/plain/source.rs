@@ -16,6 +16,7 @@ use crate::convention::run_time::input_scale;
 use crate::error::Result;
 use crate::finding::{Finding, FindingKind};
 use crate::monitor::Monitor;
+use crate::names::module_of;
 
 /// A tensor of the plain model. Its file holds it either as it is, or quantised.
 #[derive(Debug)]
@@ -112,7 +113,10 @@ impl<'a> Source<'a> {
     /// What the config declares of the inputs of `weight`. A scale that they need and that is
     /// missing or not positive is an error.
     pub(crate) fn activations(&self, weight: &Weight<'_>) -> Result<Option<Activations>> {
-        let inputs = weight.encoded.as_ref().and_then(|encoded| encoded.scaling()?.inputs);
+        let inputs =
+            self.declared.as_ref().zip(weight.encoded.as_ref()).and_then(|(declared, encoded)| {
+                declared.inputs_of(module_of(&weight.name), encoded.scaling()?.scheme)
+            });
         let Some(Inputs { scheme, is_static }) = inputs else { return Ok(None) };
         if !is_static {
             return Ok(Some(Activations { scheme, fixed_scale: None }));
