@@ -17,7 +17,7 @@ mod score;
 mod vector;
 mod weights;
 
-pub use config::{Activation, Config, ConfigError, Experts, HeadNorms, LayerConfig};
+pub use config::{Activation, Config, ConfigError, Experts, Gguf, HeadNorms, LayerConfig};
 pub use layer::{Layer, Stage};
 pub use linear::Linear;
 pub use matrix::MatrixView;

@@ -1,9 +1,11 @@
 //! What sets one decoder apart from another, as data.
 
+mod gguf;
 mod json;
 mod keys;
 mod rope;
 
+pub use self::gguf::Gguf;
 use crate::rope::Rope;
 
 /// The settings of a decoder. [`from_json`](Self::from_json) reads them from a `config.json`. A

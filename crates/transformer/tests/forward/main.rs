@@ -1,6 +1,7 @@
 //! The forward pass against transformers 5.27.1, and its other calls against plain loops.
 
 mod config;
+mod gguf;
 mod rotations;
 mod scoring;
 mod stages;
