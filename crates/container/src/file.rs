@@ -15,15 +15,11 @@ use std::time::SystemTime;
 
 use crate::access::Access;
 use crate::error::{ContainerError, IoContext, Result, invalid_file};
-use crate::flush::Flusher;
 
 /// The handles that the files of one model share. A process may be allowed as few as 256, and a
 /// model can have more shards, so the one that was opened first is closed to make room.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Handles {
-    open: Arc<Mutex<VecDeque<Handle>>>,
-    flusher: Arc<Flusher>,
-}
+pub(crate) struct Handles(Arc<Mutex<VecDeque<Handle>>>);
 
 type Handle = (Arc<Path>, Arc<File>);
 
@@ -31,7 +27,7 @@ impl Handles {
     const MOST: usize = 24;
 
     fn get(&self, path: &Arc<Path>, open: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {
-        let mut handles = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut handles = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, file)) = handles.iter().find(|(known, _)| Arc::ptr_eq(known, path)) {
             return Ok(file.clone());
         }
@@ -132,9 +128,7 @@ impl OpenFile {
     }
 
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let file = self.handle()?;
-        file.write_all_at(bytes, offset).cannot("write", &self.path)?;
-        self.handles.flusher.wrote(file, bytes.len()).cannot("write", &self.path)
+        self.handle()?.write_all_at(bytes, offset).cannot("write", &self.path)
     }
 
     /// Gives `take` each part of the file in order, with its offset.
@@ -191,7 +185,6 @@ impl OpenFile {
     /// Gives a written file its final permissions, and waits until it is on the disk.
     pub(crate) fn finish(&self) -> Result<()> {
         let file = self.handle()?;
-        self.handles.flusher.wait().cannot("write", &self.path)?;
         self.access
             .restrict(&self.absolute)
             .and_then(|()| file.sync_all())

@@ -7,7 +7,6 @@ mod destination;
 mod entry;
 mod error;
 mod file;
-mod flush;
 mod folder;
 mod index;
 mod json;
