@@ -1,8 +1,8 @@
 """Times whole-model conversion beside llmcompressor, anamnesis and `cp`.
 
 Prints one JSON line for each measurement, with the best time of its runs. Entrants that start with
-"tensorbits" are ours, and "move bytes" is `cp` of the plain model. A missing peer is named on
-standard error and left out. It needs only the standard library, and finds the rest through:
+"tensorbits" are ours, and "move bytes" is `cp` of the plain model and then `sync`.
+A missing peer is named on standard error and left out. It needs only the standard library, and finds the rest through:
 
   TENSORBITS              the program; default: target/release/tensorbits, or else on PATH
   TENSORBITS_BENCH_MODEL  a bf16 model folder; default: the cached SmolLM2-135M-Instruct
@@ -33,18 +33,23 @@ SCHEMES = {
     "fp8_tensor": "FP8",
     "fp8_channel": "FP8_DYNAMIC",
     "fp8_block": "FP8_BLOCK",
+    "int4": "W4A16",
+    "int8": "W8A8",
 }
 ANAMNESIS_READS = ["nvfp4", "fp8_tensor", "fp8_channel", "fp8_block"]
 # Run in the peer's interpreter. Its imports are not timed.
 LLMCOMPRESSOR = """
 import json, sys, time
+from compressed_tensors.entrypoints.convert import FP8BlockDequantizer
 from compressed_tensors.quantization import preset_name_to_scheme
 from llmcompressor import model_free_ptq
-source, output, name, ignore = sys.argv[1:]
+source, output, name, ignore, decode_first = sys.argv[1:]
+ignore = json.loads(ignore)
+decoder = FP8BlockDequantizer(targets=["re:.*_proj$"]) if decode_first else None
 scheme = preset_name_to_scheme(name, ["Linear"])
 scheme.input_activations = None
 start = time.perf_counter()
-model_free_ptq(source, output, scheme=scheme, ignore=json.loads(ignore), device="cpu")
+model_free_ptq(source, output, scheme=scheme, ignore=ignore, device="cpu", converter=decoder)
 print(time.perf_counter() - start)
 """
 
@@ -75,11 +80,13 @@ def race(
 ) -> None:
     """Entrants take turns, so that a change in the machine's speed touches all alike."""
     best = dict.fromkeys(entrants, math.inf)
+    os.sync()
     for turn in range(runs):
         for name, seconds in entrants.items():
             if turn == 0 or best[name] < 1:
                 best[name] = min(best[name], seconds())
                 remove(output)
+                os.sync()
     for name, time_taken in best.items():
         line = {"work": work, "entrant": name, "seconds": round(time_taken, 6), "values": values}
         print(json.dumps(line), flush=True)
@@ -101,7 +108,7 @@ def write_model(folder: Path, config: dict[str, Any], header: dict[str, Any], da
 
 
 def reshape_for_tiles(source: Path, folder: Path) -> None:
-    """The same bytes in matrices whose sides are multiples of 128, which fp8_block needs."""
+    """The same bytes in matrices whose sides are multiples of 128, as fp8_block and int4 need."""
     file = source / "model.safetensors"
     header, start = read_header(file)
     for name, entry in header.items():
@@ -144,23 +151,24 @@ def bf16_bits(file: Path, name: str) -> list[int]:
         return [bits * (bits != 0x8000) for bits in memoryview(stream.read(end - first)).cast("H")]
 
 
+def kept_modules(report: dict[str, Any]) -> str:
+    return json.dumps(["lm_head"] + [t["name"].removesuffix(".weight") for t in report["kept"]])
+
+
 def bench(scheme: str, source: Path, scratch: Path, runs: int, programs: dict[str, str]) -> None:
     ours, output, quantized = programs["tensorbits"], scratch / "output", scratch / "quantized"
     report = json.loads(run(ours, "quantize", source, quantized, "--to", scheme, "--json"))
     if not report["sqnr_db"] > 15:
         sys.exit(f"{scheme} has an SQNR of {report['sqnr_db']} dB")
-    copy = timed("cp", "-R", source, output)
+    copy = timed("sh", "-c", 'cp -R "$0" "$1" && sync "$1"/* "$1"', source, output)
     entrants = {"tensorbits": timed(ours, "quantize", source, output, "--to", scheme)}
     if report["rule"] == "search":
-        rule = "max" if scheme == "nvfp4" else "floor"
+        rule = "floor" if scheme.startswith("mx") else "max"
         entrants[f"tensorbits {rule}"] = timed(
             ours, "quantize", source, output, "--to", scheme, "--scale", rule
         )
     if python := programs.get("llmcompressor"):
-        ignore = json.dumps(
-            ["lm_head"] + [t["name"].removesuffix(".weight") for t in report["kept"]]
-        )
-        arguments = (source, output, SCHEMES[scheme], ignore)
+        arguments = (source, output, SCHEMES[scheme], kept_modules(report), "")
         entrants["llmcompressor"] = lambda: float(
             run(python, "-c", LLMCOMPRESSOR, *arguments).split()[-1]
         )
@@ -186,6 +194,22 @@ def bench(scheme: str, source: Path, scratch: Path, runs: int, programs: dict[st
     entrants |= {"tensorbits": timed(ours, "dequantize", quantized, output), "move bytes": copy}
     race(f"dequantise model {scheme}", report["weights"], output, runs, entrants)
     remove(quantized)
+
+
+def bench_one_pass(source: Path, scratch: Path, runs: int, programs: dict[str, str]) -> None:
+    """From a model that is published in FP8 tiles to NVFP4, with no plain copy between."""
+    ours, output, published = programs["tensorbits"], scratch / "output", scratch / "published"
+    report = json.loads(run(ours, "quantize", source, published, "--to", "fp8_block", "--json"))
+    rename_for_anamnesis(published, scratch / "deepseek", "fp8_block")
+    remove(published)
+    (scratch / "deepseek").rename(published)
+    entrants = {"tensorbits": timed(ours, "quantize", published, output, "--to", "nvfp4")}
+    if python := programs.get("llmcompressor"):
+        arguments = (published, output, SCHEMES["nvfp4"], kept_modules(report), "decode first")
+        entrants["llmcompressor"] = lambda: float(
+            run(python, "-c", LLMCOMPRESSOR, *arguments).split()[-1]
+        )
+    race("convert model fp8_block to nvfp4", report["weights"], output, runs, entrants)
 
 
 def find_programs() -> dict[str, str]:
@@ -225,8 +249,9 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--runs", type=int, default=7, help="of each entrant that takes under a second"
     )
-    ram_disk = "/dev/shm" if Path("/dev/shm").is_dir() else None
-    parser.add_argument("--scratch", default=ram_disk, help="where to work; default: the RAM disk")
+    parser.add_argument(
+        "--scratch", default=ROOT / "target", help="a folder on a real disk; default: target"
+    )
     arguments = parser.parse_args(argv)
     model, programs = find_model(), find_programs()
     if model is None:
@@ -235,13 +260,15 @@ def main(argv: Sequence[str]) -> None:
     for scheme in arguments.schemes.split(","):
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
             source = Path(scratch, "source")
-            if scheme == "fp8_block":
+            if scheme in ("fp8_block", "int4"):
                 reshape_for_tiles(model, source)
             else:
                 source.mkdir()
                 for name in ["config.json", "model.safetensors"]:
                     shutil.copyfile(model / name, source / name)
             bench(scheme, source, Path(scratch), arguments.runs, programs)
+            if scheme == "fp8_block":
+                bench_one_pass(source, Path(scratch), arguments.runs, programs)
 
 
 if __name__ == "__main__":
