@@ -6,13 +6,14 @@ use std::sync::Mutex;
 
 use tensorbits_container::CONFIG;
 use tensorbits_minifloat::{FloatsMut, convert};
+use tensorbits_quant::{Quantizer, ScaleRule, TensorScale};
 use tensorbits_transformer::{Config, Model, Precision, Projection, TensorId, Weights};
 
 use crate::config::Config as _;
 use crate::error::{Error, Result};
 use crate::finding::FindingKind;
 use crate::plain::matrix::{Matrix, View};
-use crate::plain::source::Source;
+use crate::plain::source::{Activations, Source};
 use crate::stream::cut::Piece;
 use crate::stream::workers::ReadBuffers;
 
@@ -24,6 +25,7 @@ pub(crate) struct Decoder<'a> {
     /// The token with which the config says that texts begin.
     pub(crate) start_token: Option<u32>,
     matrices: HashMap<TensorId, Matrix<'a>>,
+    input_quantizers: HashMap<TensorId, Quantizer>,
     idle: Mutex<Vec<ReadBuffers>>,
 }
 
@@ -49,8 +51,15 @@ impl<'a> Decoder<'a> {
     /// Takes the settings from elsewhere, as for a bare file.
     pub(crate) fn with_config(source: &'a Source<'a>, config: Config) -> Result<Self> {
         let matrices = config.tensors().map(|id| Ok((id, find(source, &config, id)?)));
-        let matrices = matrices.collect::<Result<_>>()?;
-        Ok(Self { source, config, start_token: None, matrices, idle: Mutex::default() })
+        let matrices: HashMap<_, _> = matrices.collect::<Result<_>>()?;
+        let mut input_quantizers = HashMap::new();
+        for id in config.tensors().filter(|id| matches!(id, TensorId::Matrix(..) | TensorId::Head))
+        {
+            let declared = source.activations(matrices[&id].weight)?;
+            input_quantizers.extend(declared.map(|inputs| (id, input_quantizer(inputs))));
+        }
+        let idle = Mutex::default();
+        Ok(Self { source, config, start_token: None, matrices, input_quantizers, idle })
     }
 
     pub(crate) fn model(&self, precision: Precision) -> Model<'_, Error> {
@@ -83,6 +92,24 @@ impl Weights for Decoder<'_> {
         convert(values, out).expect("the piece has the size of the rows");
         idle().push(buffers);
         Ok(())
+    }
+
+    fn input_quantizer(&self, matrix: TensorId) -> Option<Quantizer> {
+        self.input_quantizers.get(&matrix).copied()
+    }
+}
+
+/// What rounds a layer's inputs as its loader does.
+pub(crate) fn input_quantizer(Activations { scheme, fixed_scale }: Activations) -> Quantizer {
+    let quantizer = Quantizer::new(scheme);
+    match fixed_scale {
+        Some(scale) if scheme.has_tensor_scale() => {
+            quantizer.tensor_scale(TensorScale::Multiplier(scale))
+        }
+        Some(scale) => quantizer.largest_magnitude(scale * scheme.element().largest()),
+        // Loaders round a block's largest value before they take its power of two.
+        None if scheme.supports(ScaleRule::Even) => quantizer.rule(ScaleRule::Even),
+        None => quantizer,
     }
 }
 

@@ -12,7 +12,7 @@ use tensorbits_minifloat::FloatType;
 use tensorbits_quant::Scheme;
 use tensorbits_transformer::Config;
 
-use crate::support::{Bench, Tensor, Tensors, assert_fails, edit_json};
+use crate::support::{Bench, Tensor, Tensors, assert_fails, edit_json, read, serialize};
 
 pub(crate) const PROSE: &str =
     "the quick brown fox\njumps over the lazy dog, and the café shuts.\n";
@@ -120,6 +120,37 @@ fn a_model_scores_as_its_decoded_weights_do_and_finer_schemes_score_better() {
         let file = fs::metadata(quantized.join("model.safetensors")).unwrap();
         assert_eq!(report.models[0].bytes, file.len());
     }
+}
+
+#[test]
+fn declared_activations_are_rounded() {
+    let trial = Trial::new();
+    let (folder, _) = trial.bench.quantize(&trial.original, Scheme::FP8_CHANNEL).unwrap();
+    let with_inputs = |inputs: Value, scale: Option<f32>| {
+        edit_json(&folder.join("config.json"), |config| {
+            config["quantization_config"]["config_groups"]["group_0"]["input_activations"] = inputs;
+        });
+        if let Some(scale) = scale {
+            let mut tensors = read(&folder);
+            let modules = tensors.keys().filter_map(|name| name.strip_suffix("weight_scale"));
+            let names: Vec<_> = modules.map(|module| format!("{module}input_scale")).collect();
+            tensors.extend(names.into_iter().map(|name| (name, Tensor::f32(&[1], &[scale]))));
+            fs::write(folder.join("model.safetensors"), serialize(&tensors, None)).unwrap();
+        }
+        let model = trial.run(&[&folder], |_| ()).unwrap().models.remove(0);
+        (model.quantized_activations, model.kl)
+    };
+    let fp8 = |strategy: &str, dynamic: bool| json!({"num_bits": 8, "type": "float", "symmetric": true, "strategy": strategy, "dynamic": dynamic});
+    let (simulated, weights_only) = with_inputs(Value::Null, None);
+    assert!(!simulated);
+    // Inputs that are rounded as finely as the weights about double the loss.
+    for (simulated, kl) in
+        [with_inputs(fp8("token", true), None), with_inputs(fp8("tensor", false), Some(0.1))]
+    {
+        assert!(simulated && (1.5..3.0).contains(&(kl / weights_only)), "{kl} {weights_only}");
+    }
+    // Under this scale, inputs are clipped at 0.448.
+    assert!(with_inputs(fp8("tensor", false), Some(0.001)).1 > 50.0 * weights_only);
 }
 
 #[test]
