@@ -2,7 +2,8 @@
 
 Prints one JSON line for each measurement, with the best time of its runs. Entrants that start with
 "tensorbits" are ours, and "move bytes" is `cp` of the plain model and then `sync`.
-A missing peer is named on standard error and left out. It needs only the standard library, and finds the rest through:
+A missing peer is named on standard error and left out. It needs only the standard library, and
+finds the rest through:
 
   TENSORBITS              the program; default: target/release/tensorbits, or else on PATH
   TENSORBITS_BENCH_MODEL  a bf16 model folder; default: the cached SmolLM2-135M-Instruct
