@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tensorbits_conformance::{SUITES, present_in, run};
+use tensorbits_conformance::{SUITES, Suite, present_in, run};
 
 const BUILT_IN_CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cases");
 
@@ -24,7 +24,10 @@ fn main() -> anyhow::Result<ExitCode> {
     let Arguments { exhaustive, vectors } = Arguments::parse();
     let (suites, directory) = match &vectors {
         Some(directory) => (present_in(SUITES, directory)?, directory.as_path()),
-        None => (SUITES.to_vec(), Path::new(BUILT_IN_CASES)),
+        None => {
+            let built_in = SUITES.iter().copied().filter(Suite::is_built_in);
+            (built_in.collect(), Path::new(BUILT_IN_CASES))
+        }
     };
     let passed = run(&suites, directory, exhaustive, &mut std::io::stdout())?;
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })

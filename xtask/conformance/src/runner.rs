@@ -11,22 +11,49 @@ use crate::Recorder;
 /// A vector file and the code that checks it.
 #[derive(Clone, Copy, Debug)]
 pub struct Suite {
-    /// The file's name without `.json`, which is also the suite's.
-    pub name: &'static str,
-    /// Takes the file's text and the `--exhaustive` flag. An error means a malformed file.
-    pub run: fn(text: &str, exhaustive: bool, recorder: &mut Recorder) -> Result<()>,
+    /// The file's name without its extension, which is also the suite's.
+    name: &'static str,
+    check: Check,
+}
+
+/// An error means a malformed file.
+#[derive(Clone, Copy, Debug)]
+enum Check {
+    Json(fn(&str, bool, &mut Recorder) -> Result<()>),
+    Recorded(fn(&[u8], &mut Recorder) -> Result<()>),
 }
 
 impl Suite {
+    /// A suite with a JSON file in `cases/`. `run` takes its text and the `--exhaustive` flag.
+    pub const fn json(
+        name: &'static str,
+        run: fn(&str, bool, &mut Recorder) -> Result<()>,
+    ) -> Self {
+        Self { name, check: Check::Json(run) }
+    }
+
+    /// A suite for a safetensors file of other people's data, which only `--vectors` supplies.
+    pub const fn recorded(name: &'static str, run: fn(&[u8], &mut Recorder) -> Result<()>) -> Self {
+        Self { name, check: Check::Recorded(run) }
+    }
+
+    /// Whether its file is in the repository.
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.check, Check::Json(_))
+    }
+
     fn file_name(&self) -> String {
-        format!("{}.json", self.name)
+        format!("{}.{}", self.name, if self.is_built_in() { "json" } else { "safetensors" })
     }
 
     fn record(&self, path: &Path, exhaustive: bool, recorder: &mut Recorder) -> Result<()> {
-        let text = std::fs::read_to_string(path)?;
-        ensure!(!text.trim().is_empty(), "expected JSON, found an empty file");
-        catch_unwind(AssertUnwindSafe(|| (self.run)(&text, exhaustive, recorder)))
-            .map_err(|_| anyhow!("the suite panicked"))??;
+        let file = std::fs::read(path)?;
+        ensure!(!file.trim_ascii().is_empty(), "expected cases, found an empty file");
+        let check = || match self.check {
+            Check::Json(run) => run(str::from_utf8(&file)?, exhaustive, recorder),
+            Check::Recorded(run) => run(&file, recorder),
+        };
+        catch_unwind(AssertUnwindSafe(check)).map_err(|_| anyhow!("the suite panicked"))??;
         ensure!(recorder.passed + recorder.failed > 0, "expected cases, found none");
         Ok(())
     }
@@ -82,15 +109,12 @@ pub fn run(
 mod tests {
     use super::*;
 
-    const SQUARES: Suite = Suite {
-        name: "squares",
-        run: |text, _, recorder| {
-            for row in serde_json::from_str::<Vec<Vec<u32>>>(text)? {
-                recorder.equal(row[0], row[0].pow(2), row[1]);
-            }
-            Ok(())
-        },
-    };
+    const SQUARES: Suite = Suite::json("squares", |text, _, recorder| {
+        for row in serde_json::from_str::<Vec<Vec<u32>>>(text)? {
+            recorder.equal(row[0], row[0].pow(2), row[1]);
+        }
+        Ok(())
+    });
 
     fn outcome(text: &str) -> (bool, String) {
         let directory = tempfile::tempdir().unwrap();

@@ -10,20 +10,22 @@ mod every_layer;
 mod hifloat8;
 mod layout_maps;
 mod rocroller_f6;
+mod tensor_cores;
 mod tensor_metadata;
 
 /// Every suite, in the order in which they run.
-#[rustfmt::skip]
 pub const SUITES: &[Suite] = &[
-    Suite { name: "tensor-metadata", run: tensor_metadata::run },
-    Suite { name: "elements", run: elements::run },
-    Suite { name: "float4-e1m2", run: elements::run },
-    Suite { name: "hifloat8", run: hifloat8::run },
-    Suite { name: "rocroller-f6", run: rocroller_f6::run },
-    Suite { name: "blocks", run: blocks::run },
-    Suite { name: "coordinate-graph", run: coordinate_graph::run },
-    Suite { name: "ascend-formats", run: layout_maps::run },
-    Suite { name: "gpu-layouts", run: layout_maps::run },
-    Suite { name: "every-layer", run: every_layer::run },
-    Suite { name: "checkpoints", run: checkpoints::run },
+    Suite::json("tensor-metadata", tensor_metadata::run),
+    Suite::json("elements", elements::run),
+    Suite::json("float4-e1m2", elements::run),
+    Suite::json("hifloat8", hifloat8::run),
+    Suite::json("rocroller-f6", rocroller_f6::run),
+    Suite::json("blocks", blocks::run),
+    Suite::json("coordinate-graph", coordinate_graph::run),
+    Suite::json("ascend-formats", layout_maps::run),
+    Suite::json("gpu-layouts", layout_maps::run),
+    Suite::json("tensor-cores", tensor_cores::run),
+    Suite::recorded("recordings", tensor_cores::run_recordings),
+    Suite::json("every-layer", every_layer::run),
+    Suite::json("checkpoints", checkpoints::run),
 ];
