@@ -18,7 +18,7 @@ use crate::cargo::{capture, cargo, execute};
 use crate::python::Environment;
 
 const CRITERION_PARTS: [&str; 5] = ["metadata", "scalars", "codecs", "graph", "layout"];
-const SCRIPT_PARTS: [&str; 3] = ["arrays", "conversions", "models"];
+const SCRIPT_PARTS: [&str; 4] = ["arrays", "conversions", "products", "models"];
 
 pub(crate) fn run(chosen: &[OsString]) -> Result<()> {
     let parts = [&CRITERION_PARTS[..], &SCRIPT_PARTS].concat();
@@ -92,6 +92,7 @@ fn script(part: &str) -> Result<Vec<Measurement>> {
     };
     let arguments: &[&str] = match part {
         "models" => &["benches/python/models.py"],
+        "products" => &["benches/python/products.py"],
         "conversions" => &["benches/python/arrays.py", "--conversions"],
         _ => &["benches/python/arrays.py"],
     };

@@ -122,6 +122,9 @@ pub(crate) fn decode<'py>(
     decoder = scale.map_or(decoder, |scale| decoder.scale(scale.0));
     decoder = if packed { decoder.packed() } else { decoder };
 
+    if packed {
+        Input::refuse_words(codes, "codes")?;
+    }
     let input = Input::codes_of(codes, "codes", format, packed)?;
     let count = match (packed, count) {
         (true, _) => count_in(input.len(), format.bits(), count)?,

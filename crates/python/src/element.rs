@@ -12,6 +12,8 @@ use crate::array::helpers;
 pub(crate) enum Element {
     /// `uint8`.
     Byte,
+    /// `int8`.
+    SignedByte,
     /// A float of 16 bits or more.
     Wide(FloatType),
     /// A float of ml_dtypes or torch with one code in each byte.
@@ -25,12 +27,14 @@ pub(crate) enum Element {
 impl Element {
     pub(crate) fn of(dtype: &Bound<'_, PyArrayDescr>) -> PyResult<Self> {
         const BYTE: i32 = NPY_TYPES::NPY_UBYTE as i32;
+        const SIGNED_BYTE: i32 = NPY_TYPES::NPY_BYTE as i32;
         const F64: i32 = NPY_TYPES::NPY_DOUBLE as i32;
         const F32: i32 = NPY_TYPES::NPY_FLOAT as i32;
         const F16: i32 = NPY_TYPES::NPY_HALF as i32;
         const FIRST_REGISTERED: i32 = NPY_TYPES::NPY_USERDEF as i32;
         Ok(match dtype.num() {
             BYTE => Self::Byte,
+            SIGNED_BYTE => Self::SignedByte,
             F64 => Self::Wide(FloatType::F64),
             F32 => Self::Wide(FloatType::F32),
             F16 => Self::Wide(FloatType::F16),
@@ -44,13 +48,18 @@ impl Element {
         match name {
             "bfloat16" => Self::Wide(FloatType::Bf16),
             "float4_e2m1fn_x2" => Self::PackedFp4,
-            _ => name.parse().map_or(Self::Other, Self::Narrow),
+            _ => {
+                let format = FloatFormat::ALL.iter().find(|format| format.name() == name);
+                format.map_or(Self::Other, |&format| Self::Narrow(format))
+            }
         }
     }
 
     /// The type, other than bytes, of an array of codes of `format`.
     pub(crate) fn holding(format: FloatFormat, packed: bool) -> Option<Self> {
         match format.bits() {
+            8 if format.is_integer() => Some(Self::SignedByte),
+            _ if format.is_integer() => None,
             ..8 if packed => (format == FloatFormat::E2M1).then_some(Self::PackedFp4),
             _ => Some(Self::Narrow(format)),
         }
@@ -59,6 +68,7 @@ impl Element {
     pub(crate) fn name(self) -> Option<&'static str> {
         match self {
             Self::Byte => Some("uint8"),
+            Self::SignedByte => Some("int8"),
             Self::Wide(float_type) => Some(float_type.name()),
             Self::Narrow(format) => Some(format.name()),
             Self::PackedFp4 => Some("float4_e2m1fn_x2"),
@@ -78,6 +88,7 @@ impl Element {
                 Ok(WIDE[float_type as usize].get_or_try_init(py, find)?.bind(py).clone())
             }
             Self::Narrow(format) => named(format.name()),
+            Self::SignedByte => Ok(dtype::<i8>(py)),
             Self::Byte | Self::PackedFp4 | Self::Other => Ok(dtype::<u8>(py)),
         }
     }

@@ -57,7 +57,8 @@ pub(crate) fn pack<'py>(
 /// Undoes pack.
 ///
 /// Args:
-///     data: The bit stream: uint8, bytes or a list.
+///     data: The bit stream: uint8, bytes or a list. For a dump of registers, pass
+///         words.view(np.uint8).
 ///     bits: The width of a code, 1 to 8.
 ///     count: The number of codes, which must take all the bytes. The default is as many as fit.
 ///     out: A uint8 array or tensor to write to.

@@ -2,54 +2,58 @@
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
-use tensorbits::quant::{self, QuantError};
+use tensorbits::{quant, verify};
 
+use crate::array::Input;
+use crate::element::Element;
+use crate::operand::Operand;
 use crate::quantized::Quantized;
 use crate::threads;
 
-type Parts<'a> = quant::Quantized<'a>;
-
-/// The reference product of two quantised matrices, for checking kernels. Also left @ right.
+/// The float64 product of arrays or Quantized, with batch dims that broadcast. Also left @ right.
 ///
-/// The operands are dequantised exactly, and each result is the float64 sum of its products in
-/// ascending order of k, so it is the same on every machine. Schemes and axes may differ.
+/// The operands are decoded exactly, and each result is the float64 sum of its products in
+/// ascending order of k, so it is the same on every machine. For what a GPU returns, see mma.
 ///
 /// Args:
-///     left: A Quantized of shape (M, K).
-///     right: A Quantized of shape (K, N).
-///     transposed: Whether right has shape (N, K) instead, as in a linear layer.
+///     left: An array or a Quantized of shape (..., M, K).
+///     right: An array or a Quantized of shape (..., K, N).
+///     transposed: Whether right has shape (..., N, K) instead, as in a linear layer.
 ///
 /// Returns:
-///     A float64 array of shape (M, N).
+///     A float64 array of shape (..., M, N).
 #[pyfunction]
 #[pyo3(signature = (left, right, *, transposed=false))]
 pub(crate) fn matmul<'py>(
-    py: Python<'py>,
-    left: &Quantized,
-    right: &Quantized,
+    left: &Bound<'py, PyAny>,
+    right: &Bound<'py, PyAny>,
     transposed: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let product = if transposed { quant::matmul_transposed } else { quant::matmul };
-    let dim = |operand: &Quantized, axis| operand.dims.get(axis).copied().unwrap_or(0);
-    let (rows, columns) = (dim(left, 0), dim(right, usize::from(!transposed)));
-    let terms = rows.saturating_mul(dim(left, 1)).saturating_mul(columns);
-    let sums = run(py, [left, right], terms, product)?;
-    Ok(PyArray1::from_vec(py, sums).reshape([rows, columns])?.into_any())
+    let py = left.py();
+    let [left, right] =
+        [Operand::new("left", left, floats)?, Operand::new("right", right, floats)?];
+    let [left, right] = [left.load()?, right.load()?];
+    let depth = left.dims().last().copied().unwrap_or(1).max(1);
+    let terms = left.len().saturating_mul(right.len() / depth).max(left.len()).max(right.len());
+    let (dims, sums) = threads::run(py, terms, || {
+        let product = match transposed {
+            true => verify::matmul_transposed(&left, &right)?,
+            false => verify::matmul(&left, &right)?,
+        };
+        Ok::<_, verify::VerifyError>((product.sizes(), product.into_vec::<f64>()?))
+    })?;
+    Ok(PyArray1::from_vec(py, sums).reshape(dims)?.into_any())
+}
+
+fn floats<'py>(object: &Bound<'py, PyAny>) -> PyResult<Input<'py>> {
+    let input = Input::any(object)?;
+    if input.element() == Element::PackedFp4 { Ok(input) } else { input.into_values() }
 }
 
 /// The float64 sum of the products of two Quantized of one shape, in row-major order.
 #[pyfunction]
 pub(crate) fn dot(py: Python<'_>, left: &Quantized, right: &Quantized) -> PyResult<f64> {
-    run(py, [left, right], left.dims.iter().product(), quant::dot)
-}
-
-fn run<T: Send>(
-    py: Python<'_>,
-    [left, right]: [&Quantized; 2],
-    terms: usize,
-    product: fn(&Parts<'_>, &Parts<'_>) -> Result<T, QuantError>,
-) -> PyResult<T> {
-    left.with_parts(py, |left, _| {
-        right.with_parts(py, |right, _| threads::run(py, terms, || product(left, right)))
-    })
+    let [left, right] = [left.hold(py)?, right.hold(py)?];
+    let [left, right] = [left.load()?, right.load()?];
+    threads::run(py, left.num_elements(), || quant::dot(&left, &right))
 }

@@ -5,20 +5,21 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use tensorbits::minifloat::FloatFormat;
-use tensorbits::quant::{self, Block, ScaleType};
+use tensorbits::quant::{self, Block};
 
 use crate::arguments::{Dims, Named, invalid, parse};
-use crate::element::Element;
 
-/// A variation on a named scheme. Wherever a scheme is asked for, one of SCHEMES does too.
+/// A variation on a named scheme. Wherever a scheme is asked for, its text does too: a name, or
+/// what str gives, such as "int4:64:bfloat16:zero_point".
 ///
 /// Args:
-///     base: One of SCHEMES.
-///     element: Another element format, or "mxint8".
+///     base: A scheme's text, or a Scheme.
+///     element: Another element format, "mxint8", or "int2" to "int8".
 ///     block: The values that share a scale: a count along the axis, (rows, columns) of the last
 ///         two axes, "row" or "tensor".
 ///     scale_type: "float8_e8m0fnu", "float8_e4m3fn" (under a tensor scale), "float32", "float16"
 ///         or "bfloat16".
+///     zero_points: Adds a zero point to each block of integers.
 #[pyclass(module = "tensorbits", frozen, eq, hash)]
 #[derive(PartialEq, Hash)]
 pub(crate) struct Scheme(quant::Scheme);
@@ -26,24 +27,26 @@ pub(crate) struct Scheme(quant::Scheme);
 #[pymethods]
 impl Scheme {
     #[new]
-    #[pyo3(signature = (base, element=None, block=None, scale_type=None))]
+    #[pyo3(signature = (base, element=None, block=None, scale_type=None, *, zero_points=false))]
     fn new(
         base: AnyScheme,
         element: Option<Named<String>>,
         block: Option<&Bound<'_, PyAny>>,
         scale_type: Option<Named<String>>,
+        zero_points: bool,
     ) -> PyResult<Self> {
         let AnyScheme(mut scheme) = base;
         if let Some(Named(name)) = element {
-            let is_integer = name.eq_ignore_ascii_case(FloatFormat::MXINT8.name());
-            let format = if is_integer { FloatFormat::MXINT8 } else { parse(&name)? };
-            scheme = scheme.with_element(format).map_err(invalid)?;
+            scheme = scheme.with_element(element_named(&name)?).map_err(invalid)?;
         }
         if let Some(block) = block {
             scheme = scheme.with_block(block_of(block)?).map_err(invalid)?;
         }
         if let Some(Named(name)) = scale_type {
-            scheme = scheme.with_scale_type(scale_type_of(&name)?).map_err(invalid)?;
+            scheme = scheme.with_scale_type(scale_type_named(&name)?).map_err(invalid)?;
+        }
+        if zero_points {
+            scheme = scheme.with_zero_points().map_err(invalid)?;
         }
         Ok(Self(scheme))
     }
@@ -71,6 +74,12 @@ impl Scheme {
         self.0.scale_type().name()
     }
 
+    /// Whether each block has a zero point.
+    #[getter]
+    fn has_zero_points(&self) -> bool {
+        self.0.has_zero_points()
+    }
+
     /// The scale rules that quantize takes for this scheme.
     #[getter]
     fn rules<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
@@ -78,14 +87,26 @@ impl Scheme {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        // The other three leave nothing of the base.
-        let parts = ("mxfp4", self.element(), self.block(py)?, self.scale_type());
-        (py.get_type::<Self>(), parts).into_pyobject(py)
+        (py.get_type::<Self>(), (self.__str__(),)).into_pyobject(py)
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
     }
 
     fn __repr__(&self) -> String {
         format!("<tensorbits.Scheme {}>", self.0)
     }
+}
+
+/// The library reads the names of a scheme's pieces as part of its text form.
+fn element_named(name: &str) -> PyResult<FloatFormat> {
+    parse(&format!("{name}:32:float32")).map(quant::Scheme::element)
+}
+
+fn scale_type_named(name: &str) -> PyResult<quant::ScaleType> {
+    let scheme = format!("int8:32:{name}").parse().map(quant::Scheme::scale_type);
+    scheme.map_err(|error| invalid(format!("scale_type: {error}")))
 }
 
 fn block_of(block: &Bound<'_, PyAny>) -> PyResult<Block> {
@@ -103,31 +124,9 @@ fn block_of(block: &Bound<'_, PyAny>) -> PyResult<Block> {
     found.ok_or_else(|| invalid(format!("block: expected {expected}, found {block:?}")))
 }
 
-fn scale_type_of(name: &str) -> PyResult<ScaleType> {
-    match (name.parse(), name.parse()) {
-        (Ok(FloatFormat::E8M0), _) => Ok(ScaleType::E8M0),
-        (Ok(FloatFormat::E4M3FN), _) => Ok(ScaleType::E4M3),
-        (_, Ok(float_type)) => Ok(ScaleType::Float(float_type)),
-        _ => Err(invalid(format!(
-            "scale_type: expected float8_e8m0fnu, float8_e4m3fn, float32, float16 or bfloat16, \
-             found {name:?}"
-        ))),
-    }
-}
-
 /// A scheme given by its name or as a [`Scheme`]. It goes back to Python as a name if it has one.
 #[derive(Clone, Copy)]
 pub(crate) struct AnyScheme(pub(crate) quant::Scheme);
-
-impl AnyScheme {
-    /// The elements of the array of scales.
-    pub(crate) fn scale_element(self) -> Element {
-        match self.0.scale_type() {
-            ScaleType::E8M0 | ScaleType::E4M3 => Element::Byte,
-            ScaleType::Float(float_type) => Element::Wide(float_type),
-        }
-    }
-}
 
 impl<'py> FromPyObject<'_, 'py> for AnyScheme {
     type Error = PyErr;

@@ -10,9 +10,9 @@ use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tensorbits::quant::parallel::THRESHOLD;
+use tensorbits_simd::with_ieee_floats;
 
 use crate::arguments::{Unsigned, invalid};
-use crate::float_mode;
 
 /// Less work than this many values takes microseconds, and winning the interpreter lock back from a
 /// busy thread takes milliseconds.
@@ -58,7 +58,7 @@ fn build(count: usize) -> PyResult<ThreadPool> {
     let builder = ThreadPoolBuilder::new().num_threads(count);
     let builder = builder.thread_name(|index| format!("tensorbits-{index}"));
     // A new thread inherits the floating-point mode.
-    float_mode::standard(|| builder.build()).map_err(cannot_start)
+    with_ieee_floats(|| builder.build()).map_err(cannot_start)
 }
 
 fn cannot_start(error: rayon::ThreadPoolBuildError) -> PyErr {
@@ -77,7 +77,7 @@ pub(crate) fn run<T: Send, E: std::fmt::Display + Send>(
     values: usize,
     work: impl FnOnce() -> Result<T, E> + Send,
 ) -> PyResult<T> {
-    let work = || float_mode::standard(work);
+    let work = || with_ieee_floats(work);
     if values < RELEASE_FROM {
         return work().map_err(invalid);
     }
@@ -90,6 +90,15 @@ pub(crate) fn run<T: Send, E: std::fmt::Display + Send>(
         }
     }
     .map_err(invalid)
+}
+
+/// As [`run`], for work that may be far longer than `values` suggests, such as padding a layout.
+pub(crate) fn run_unlocked<T: Send, E: std::fmt::Display + Send>(
+    py: Python<'_>,
+    values: usize,
+    work: impl FnOnce() -> Result<T, E> + Send,
+) -> PyResult<T> {
+    run(py, values.max(RELEASE_FROM), work)
 }
 
 /// The library asks the global pool for its size, which would start it with a thread on every core.

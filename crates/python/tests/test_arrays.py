@@ -68,7 +68,30 @@ def test_values_in_any_memory_order(disguise, call, dtype):
 @pytest.mark.parametrize("dtype", ["uint8", "int32"])
 def test_codes_in_any_memory_order(disguise, call, dtype):
     clean = np.random.default_rng(0).integers(0, 16, (19, 70), dtype=np.uint8)
+    dtype = "int8" if (call, dtype) == ("unpack", "int32") else dtype
     same(ON_CODES[call](DISGUISES[disguise](clean.astype(dtype))), ON_CODES[call](clean))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "uint32", "int32", ">u4", "uint64", "int64"])
+def test_a_bit_stream_in_words_is_not_taken_for_bytes(dtype):
+    words = np.array([0x21, 0x43], dtype)
+    calls = [
+        lambda data: unpack(data, 4),
+        lambda data: decode(data, E2M1, packed=True),
+        lambda data: decode(data, E4M3, packed=True),
+        lambda data: to_layout(data, "fractal_nz", bits=4, shape=(1, 4)),
+    ]
+    for call in calls:
+        with pytest.raises(TypeError, match="view it as uint8"):
+            call(words)
+    assert unpack(words.view(np.uint8), 4).size == 4 * words.itemsize
+    assert unpack(words.tolist(), 4).tolist() == [1, 2, 3, 4]
+
+
+def test_short_names():
+    names = {"fp4": E2M1, "e2m1": E2M1, "e4m3": E4M3, "E5M2": "float8_e5m2"}
+    for short, name in names.items():
+        same(encode(normal(50) * 200, short), encode(normal(50) * 200, name))
 
 
 @pytest.mark.parametrize("dtype", ["float64", ">f4", "bfloat16", E4M3])

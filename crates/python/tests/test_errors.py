@@ -27,7 +27,7 @@ NZ = "fractal_nz"
 WRONG_VALUES = [
     (lambda: encode([1, np.nan], E2M1), "float4_e2m1fn has no NaN.* index 1,"),
     (lambda: encode(LATE_NAN, E2M1), "index 1048576,"),
-    (lambda: encode(1, "e4m3"), 'one of the formats float8_e4m3fn, .* found "e4m3"'),
+    (lambda: encode(1, "e9m9"), 'one of the formats float8_e4m3fn, .* found "e9m9"'),
     (lambda: encode(1, E4M3, "nearest"), "one of the roundings"),
     (lambda: encode(1, E4M3, seed=1), "stochastic"),
     (lambda: encode(1, E4M3, "stochastic", seed=-1), "from 0 to 18446744073709551615, found -1"),
@@ -68,7 +68,7 @@ WRONG_VALUES = [
     (lambda: Quantized("mxfp4", (2**40, 2**40), Q.data, Q.scales), "fit in memory"),
     (lambda: Quantized("nvfp4", 2, [0], [0]), "expected a tensor scale"),
     (lambda: Quantized("fp8_tensor", 1, [0], 0.1), "float32 at index 0, found 0.1"),
-    (lambda: matmul(Q, Q), r"\[M, K\] and \[K, N\]"),
+    (lambda: matmul(Q, Q), r"right: expected \[..., K, N\] with K = 64"),
     (lambda: dot(Q, quantize(1, "mxfp4")), "equal"),
     (lambda: to_layout(ONES, "nz"), "expected a layout"),
     (lambda: to_layout(ONES, "nc1hwc0"), "one of nchw, nhwc, hwcn, found nd"),
@@ -100,7 +100,7 @@ WRONG_TYPES = [
     (lambda: quantize(ONES, "mxfp4", out=Q.data), "Quantized"),
     (lambda: Quantized("mxfp4", 2, [0], np.ones(1, E4M3)), "scales: expected uint8 or float8_e8m0"),
     (lambda: Quantized("fp8_tensor", 1, [0], np.uint8([127])), "scales: expected floats"),
-    (lambda: matmul(Q, ONES), "Quantized"),
+    (lambda: dot(Q, ONES), "Quantized"),
     (lambda: to_layout(ONES.astype(object), NZ, c0=4), "found object"),
     (lambda: to_layout(ONES.astype(complex), NZ, c0=4), "found complex128"),
 ]

@@ -189,9 +189,10 @@ def test_products_sum_in_order():
     assert tensorbits.dot(left, left) == np.square(left.dequantize("float64")).cumsum()[-1]
 
 
-def test_a_product_with_a_plain_array_is_a_type_error():
-    values = normal(32, 32)
-    q = quantize(values, "mxfp4")
-    for left, right in [(q, values), (values, q)]:
-        with pytest.raises(TypeError, match="Quantized"):
-            left @ right
+def test_products_of_batches_and_plain_arrays():
+    values = normal(2, 3, 32).astype("bfloat16")
+    q = quantize(normal(32, 5), "mxfp4", axis=0)
+    terms = values.astype(float)[..., None, :] * q.dequantize("float64").T
+    same(values @ q, terms.cumsum(axis=-1)[..., -1])
+    same(q.T @ values.swapaxes(1, 2), (values @ q).swapaxes(1, 2))
+    assert tensorbits.matmul([[1, 2]], [[3, 4]], transposed=True).tolist() == [[11]]

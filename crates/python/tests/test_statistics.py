@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-from tensorbits._statistics import gather_statistics
+from tensorbits import gather_statistics
 
 torch = pytest.importorskip("torch")
 

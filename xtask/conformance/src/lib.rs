@@ -1,6 +1,6 @@
 //! The cross-crate suite: data files run through the facade's public API.
 //!
-//! A [`Suite`] reads one JSON file and reports each case to a [`Recorder`]. To add one, put its
+//! A [`Suite`] reads one file and reports each case to a [`Recorder`]. To add one, put its
 //! file in `cases/`, write a module under `src/suites/` and give it a line in [`SUITES`].
 
 mod codec;
@@ -27,6 +27,11 @@ struct GraphsAndLayouts;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/formats.md")]
 struct Formats;
+
+/// Runs the example in the page on testing kernels as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/verify.md")]
+struct Verify;
 
 /// Runs the README's examples as tests.
 #[cfg(doctest)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorbits._native import FORMATS, to_layout
+from tensorbits._native import FORMATS, _view_capsule, to_layout
 
 # An array, and the name of the torch type that its integers stand in for, if any.
 View = tuple[NDArray[Any], str | None]
@@ -29,6 +29,13 @@ def view(x: Any) -> View:
         return np.frombuffer(x, np.uint8), None
     if isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise TypeError("expected an array without a mask, found a masked one; use its filled()")
+    if hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
+        try:
+            return _view_dlpack(x)
+        except (BufferError, RuntimeError, TypeError):
+            # Such an array may still be able to give NumPy a copy.
+            if not hasattr(x, "__array__"):
+                raise
     return np.asarray(x), None
 
 
@@ -37,6 +44,8 @@ def view_to_write(out: Any) -> View:
     if isinstance(out, np.ndarray):
         return view(out)
     if not _is_torch(out, "Tensor"):
+        if hasattr(out, "__dlpack__"):
+            return _view_dlpack(out)
         raise TypeError(f"out: expected an array or a tensor, found {type(out).__name__}")
     if out.requires_grad:
         raise ValueError("out: expected a tensor without gradients, found one that requires them")
@@ -44,6 +53,14 @@ def view_to_write(out: Any) -> View:
     # Autograd must learn that a tensor which it may have saved is changing.
     sys.modules["torch"].autograd.graph.increment_version(out)
     return shared
+
+
+def _view_dlpack(x: Any) -> View:
+    try:
+        capsule = x.__dlpack__(max_version=(1, 1))
+    except TypeError:
+        capsule = x.__dlpack__()
+    return _view_capsule(capsule)
 
 
 def _is_torch(x: object, class_name: str) -> bool:
@@ -98,7 +115,7 @@ def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Gives the same numbers as dtype. Rounding them here would round them twice."""
     is_integer = array.dtype.name.startswith(("bool", "int", "uint"))
     is_float = array.dtype.name.startswith(("float", "bfloat")) and array.itemsize <= 8
-    if dtype.kind == "u" and not is_integer and array.size:
+    if dtype.kind in "iu" and not is_integer and array.size:
         raise TypeError(f"expected integers, found {array.dtype}")
     if not (is_integer or is_float):
         raise TypeError(f"expected floats or integers of at most 64 bits, found {array.dtype}")

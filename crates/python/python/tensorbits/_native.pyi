@@ -1,5 +1,6 @@
 from collections.abc import Callable, Iterable
 from os import PathLike
+from types import EllipsisType
 from typing import Any, ClassVar, SupportsFloat, SupportsIndex, TypeAlias, TypeVar, final, overload
 
 import numpy as np
@@ -7,18 +8,28 @@ from numpy.typing import ArrayLike, NDArray
 
 __all__ = [
     "FORMATS",
+    "GGUF_SCHEMES",
     "LAYOUTS",
     "SCHEMES",
+    "UNITS",
+    "Check",
+    "Diff",
     "Quantized",
     "Scheme",
     "__version__",
+    "_cast_from_f6",
+    "_cast_to_f6",
+    "_view_capsule",
+    "check_mma",
     "decode",
     "dequantize_checkpoint",
+    "diff",
     "dot",
     "encode",
     "from_layout",
     "get_num_threads",
     "matmul",
+    "mma",
     "pack",
     "quantize",
     "quantize_checkpoint",
@@ -33,12 +44,16 @@ _Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 _Path: TypeAlias = str | PathLike[str]
 _Bytes: TypeAlias = NDArray[np.uint8]
 _Floats: TypeAlias = NDArray[np.floating[Any]]
+_Operand: TypeAlias = ArrayLike | Quantized
+_Index: TypeAlias = SupportsIndex | slice | EllipsisType
 _Out = TypeVar("_Out", bound=ArrayLike)
 
 __version__: str
 FORMATS: tuple[str, ...]
 SCHEMES: tuple[str, ...]
+GGUF_SCHEMES: tuple[str, ...]
 LAYOUTS: tuple[str, ...]
+UNITS: tuple[str, ...]
 
 @final
 class Scheme:
@@ -48,6 +63,8 @@ class Scheme:
         element: _Type | None = None,
         block: _Shape | str | None = None,
         scale_type: _Type | None = None,
+        *,
+        zero_points: bool = False,
     ) -> Scheme: ...
     @property
     def element(self) -> str: ...
@@ -55,6 +72,8 @@ class Scheme:
     def block(self) -> int | tuple[int, int] | str: ...
     @property
     def scale_type(self) -> str: ...
+    @property
+    def has_zero_points(self) -> bool: ...
     @property
     def rules(self) -> tuple[str, ...]: ...
     def __eq__(self, other: object, /) -> bool: ...
@@ -73,6 +92,10 @@ class Quantized:
         tensor_scale: SupportsFloat | None = None,
         tensor_scale_divides: bool = False,
         axis: int = -1,
+        zero_points: ArrayLike | None = None,
+        minimums: ArrayLike | None = None,
+        sub_scales: ArrayLike | None = None,
+        sub_minimums: ArrayLike | None = None,
     ) -> Quantized: ...
     @property
     def scheme(self) -> str | Scheme: ...
@@ -85,6 +108,14 @@ class Quantized:
     @property
     def scales(self) -> NDArray[Any]: ...
     @property
+    def zero_points(self) -> NDArray[Any] | None: ...
+    @property
+    def minimums(self) -> NDArray[Any] | None: ...
+    @property
+    def sub_scales(self) -> NDArray[Any] | None: ...
+    @property
+    def sub_minimums(self) -> NDArray[Any] | None: ...
+    @property
     def tensor_scale(self) -> float | None: ...
     @property
     def tensor_scale_divides(self) -> bool: ...
@@ -96,9 +127,49 @@ class Quantized:
     def dequantize(self, dtype: _Type = "float32", out: None = None) -> _Floats: ...
     @overload
     def dequantize(self, dtype: _Type = "float32", out: _Out = ...) -> _Out: ...
-    def __matmul__(self, other: Quantized, /) -> NDArray[np.float64]: ...
-    def __rmatmul__(self, other: Quantized, /) -> NDArray[np.float64]: ...
+    def codes(self) -> _Bytes: ...
+    def transposed(self) -> Quantized: ...
+    @property
+    def T(self) -> Quantized: ...
+    def arranged_for(self, target: str) -> tuple[_Bytes, _Bytes]: ...
+    def __getitem__(self, key: _Index | tuple[_Index, ...], /) -> Quantized: ...
+    def __matmul__(self, other: _Operand, /) -> NDArray[np.float64]: ...
+    def __rmatmul__(self, other: _Operand, /) -> NDArray[np.float64]: ...
     def __eq__(self, other: object, /) -> bool: ...
+
+@final
+class Check:
+    @property
+    def exact(self) -> int: ...
+    @property
+    def within_bound(self) -> int: ...
+    @property
+    def wrong(self) -> int: ...
+    @property
+    def verdicts(self) -> _Bytes: ...
+    @property
+    def reference(self) -> NDArray[np.float64]: ...
+    @property
+    def bounds(self) -> NDArray[np.float64]: ...
+    @property
+    def worst_ratio(self) -> float: ...
+    @property
+    def pattern(self) -> str: ...
+    def assert_ok(self) -> None: ...
+    def __bool__(self) -> bool: ...
+
+@final
+class Diff:
+    @property
+    def count(self) -> int: ...
+    @property
+    def causes(self) -> list[str]: ...
+    @property
+    def details(self) -> list[str]: ...
+    @property
+    def parts(self) -> list[dict[str, Any]]: ...
+    def assert_equal(self) -> None: ...
+    def __bool__(self) -> bool: ...
 
 @overload
 def encode(
@@ -169,12 +240,65 @@ def quantize(
     tensor_scale: SupportsFloat | None = None,
     tensor_scale_divides: bool = False,
     largest_magnitude: SupportsFloat | None = None,
+    like: str | None = None,
+    scales: _Operand | None = None,
+    zero_points: ArrayLike | None = None,
+    importance: ArrayLike | None = None,
+    hessian: ArrayLike | None = None,
     measure: bool = False,
     out: Quantized | None = None,
 ) -> Quantized: ...
-def matmul(
-    left: Quantized, right: Quantized, *, transposed: bool = False
-) -> NDArray[np.float64]: ...
+def matmul(left: _Operand, right: _Operand, *, transposed: bool = False) -> NDArray[np.float64]: ...
+@overload
+def mma(
+    a: _Operand,
+    b: _Operand,
+    c: ArrayLike | None = None,
+    unit: str = "sm90_wgmma",
+    *,
+    dtype: _Type | None = None,
+    rounding: str | None = None,
+    promote_every: int | None = None,
+    split_k: int | None = None,
+    tile_k: int | None = None,
+    instruction_k: int | None = None,
+    out: None = None,
+) -> _Floats: ...
+@overload
+def mma(
+    a: _Operand,
+    b: _Operand,
+    c: ArrayLike | None = None,
+    unit: str = "sm90_wgmma",
+    *,
+    dtype: _Type | None = None,
+    rounding: str | None = None,
+    promote_every: int | None = None,
+    split_k: int | None = None,
+    tile_k: int | None = None,
+    instruction_k: int | None = None,
+    out: _Out,
+) -> _Out: ...
+def check_mma(
+    got: ArrayLike,
+    a: _Operand,
+    b: _Operand,
+    c: ArrayLike | None = None,
+    unit: str = "sm90_wgmma",
+    *,
+    rounding: str | None = None,
+    promote_every: int | None = None,
+    split_k: int | None = None,
+    tile_k: int | None = None,
+    instruction_k: int | None = None,
+    any_order: bool = False,
+) -> Check: ...
+def diff(got: _Operand, want: _Operand, source: ArrayLike | None = None) -> Diff: ...
+def _cast_to_f6(
+    x: ArrayLike, format: _Type, scale: int = 127, random: ArrayLike | None = None
+) -> _Bytes: ...
+def _cast_from_f6(codes: ArrayLike, format: _Type, scale: int = 127) -> NDArray[np.float32]: ...
+def _view_capsule(capsule: object) -> tuple[NDArray[Any], str | None]: ...
 def dot(left: Quantized, right: Quantized) -> float: ...
 @overload
 def to_layout(

@@ -8,7 +8,8 @@ use pyo3::{PyTypeInfo, intern};
 use tensorbits::minifloat::{FloatFormat, FloatType, Floats};
 
 use super::{helpers, memory};
-use crate::arguments::invalid;
+use crate::arguments::{Named, invalid};
+use crate::codec;
 use crate::element::Element;
 
 /// An argument as a C-contiguous array in the machine's byte order.
@@ -52,12 +53,23 @@ impl<'py> Input<'py> {
 
     /// Wide or narrow floats. Integers become f64.
     pub(crate) fn values(object: &Bound<'py, PyAny>) -> PyResult<Self> {
-        let input = Self::any(object)?;
-        match input.element {
-            Element::Wide(_) | Element::Narrow(_) => Ok(input),
-            Element::PackedFp4 => Err(input.wrong_type("values", "one in each element")),
-            Element::Byte | Element::Other => input.converted(Element::Wide(FloatType::F64)),
+        Self::any(object)?.into_values()
+    }
+
+    pub(crate) fn into_values(self) -> PyResult<Self> {
+        match self.element {
+            Element::Wide(_) | Element::Narrow(_) => Ok(self),
+            Element::PackedFp4 => Err(self.wrong_type("values", "one in each element")),
+            _ => self.converted(Element::Wide(FloatType::F64)),
         }
+    }
+
+    /// As [`values`](Self::values), with narrow floats as f32, which holds them all.
+    pub(crate) fn wide_values(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let input = Self::values(object)?;
+        let Element::Narrow(format) = input.element else { return Ok(input) };
+        let wide = codec::decode(&input.array, Named(format), Named::F32, None, false, None, None)?;
+        Ok(Self { original: input.original.or(Some(input.array)), ..Self::any(&wide)? })
     }
 
     /// Bytes, which may have a narrow type if `accept` says so. Other integers become bytes.
@@ -71,7 +83,7 @@ impl<'py> Input<'py> {
         match input.element {
             Element::Byte => Ok(input),
             element if accept(element) => Ok(input),
-            Element::Other => input.converted(Element::Byte),
+            Element::Other | Element::SignedByte => input.converted(Element::Byte),
             // An empty list has NumPy's default type.
             Element::Wide(FloatType::F64) if input.len() == 0 => input.converted(Element::Byte),
             _ => Err(input.wrong_type(name, &expected())),
@@ -93,8 +105,26 @@ impl<'py> Input<'py> {
         Self::codes(object, name, expected, |element| Some(element) == typed)
     }
 
+    /// Fails for an array of integers wider than a byte. In a bit stream, each could be a word of
+    /// packed codes, as in a register dump, or a single byte, and nothing says which.
+    pub(crate) fn refuse_words(object: &Bound<'py, PyAny>, name: &str) -> PyResult<()> {
+        if !object.hasattr(intern!(object.py(), "dtype"))? {
+            return Ok(());
+        }
+        let (array, element) = view(object, intern!(object.py(), "view"))?;
+        let dtype = array.dtype();
+        if element != Element::Other || dtype.itemsize() == 1 || !b"iu".contains(&dtype.kind()) {
+            return Ok(());
+        }
+        Err(PyTypeError::new_err(format!(
+            "{name}: expected a bit stream of uint8, found {dtype}; view it as uint8 if each \
+             element is a word of packed codes, or convert it to uint8 if each is one byte"
+        )))
+    }
+
     /// Packed codes of `bits` bits and any format.
     pub(crate) fn bit_stream(object: &Bound<'py, PyAny>, name: &str, bits: u32) -> PyResult<Self> {
+        Self::refuse_words(object, name)?;
         let is_packed = |element| element == Element::PackedFp4 && bits == 4;
         Self::codes(object, name, || "uint8".into(), is_packed)
     }

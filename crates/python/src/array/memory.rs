@@ -34,9 +34,9 @@ pub(super) fn is_writable(array: &Array<'_>) -> bool {
     unsafe { (*array.as_array_ptr()).fields.flags & NPY_ARRAY_WRITEABLE != 0 }
 }
 
-/// A new C-contiguous array, as from `numpy.empty`. NumPy allocates it, because it asks the system
-/// for huge pages and shows in `tracemalloc`.
-pub(super) fn empty<'py>(of: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResult<Array<'py>> {
+/// A new C-contiguous array of zeros. NumPy allocates it, because it asks the system for huge pages
+/// and shows in `tracemalloc`.
+pub(super) fn zeros<'py>(of: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResult<Array<'py>> {
     let py = of.py();
     let extent = dims.iter().try_fold(of.itemsize(), |bytes, &dim| bytes.checked_mul(dim.max(1)));
     let Some(extent) = extent.filter(|&extent| extent <= isize::MAX as usize / 2) else {
@@ -44,17 +44,71 @@ pub(super) fn empty<'py>(of: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResu
         return Err(invalid(format!("expected a result that fits in memory, found shape {found}")));
     };
     if extent < ALIGN_FROM || dims.contains(&0) {
-        // SAFETY: there is no data pointer.
-        return unsafe { new_array(of, dims, ptr::null_mut()) };
+        return unaligned_zeros(of, dims);
     }
-    // SAFETY: there is no data pointer.
-    let owner = unsafe { new_array(dtype::<u8>(py), &[extent + CACHE_LINE], ptr::null_mut()) }?;
+    let owner = unaligned_zeros(dtype::<u8>(py), &[extent + CACHE_LINE])?;
     let start = region(&owner).cast::<u8>().as_ptr();
     let aligned = start.wrapping_add(start.addr().wrapping_neg() % CACHE_LINE);
-    // SAFETY: `extent` bytes from `aligned` lie inside `owner`, which becomes the array's base and
-    // so outlives it. `PyArray_SetBaseObject` takes over the reference.
+    let view = View { data: aligned, dims, strides: None, is_writable: true };
+    // SAFETY: `extent` writable bytes from `aligned` lie inside `owner`.
+    unsafe { over(owner.into_any(), of, view) }
+}
+
+fn unaligned_zeros<'py>(of: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResult<Array<'py>> {
+    let py = of.py();
+    // SAFETY: NumPy takes over the dtype's reference, checks the rank before it reads the dims,
+    // which have the size of its own, and returns a new array or null.
     unsafe {
-        let array = new_array(of, dims, aligned)?;
+        let sizes = dims.as_ptr().cast_mut().cast();
+        let array = PY_ARRAY_API.PyArray_Zeros(py, rank(dims), sizes, of.into_dtype_ptr(), 0);
+        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
+    }
+}
+
+/// Memory that something else owns.
+pub(super) struct View<'a> {
+    pub(super) data: *mut u8,
+    pub(super) dims: &'a [usize],
+    /// In elements, or `None` for row-major order.
+    pub(super) strides: Option<&'a [i64]>,
+    pub(super) is_writable: bool,
+}
+
+/// An array over `view`, which keeps `owner` alive.
+///
+/// # Safety
+///
+/// The view must be true while `owner` lives, and have a stride for each dim if it has any.
+pub(super) unsafe fn over<'py>(
+    owner: Bound<'py, PyAny>,
+    of: Bound<'py, PyArrayDescr>,
+    View { data, dims, strides, is_writable }: View<'_>,
+) -> PyResult<Array<'py>> {
+    let py = of.py();
+    if data.is_null() {
+        // Only an empty array may lack memory, and NumPy would allocate some for it.
+        return if dims.contains(&0) {
+            zeros(of, dims)
+        } else {
+            Err(invalid("expected memory, found none"))
+        };
+    }
+    let in_bytes = |&stride: &i64| (stride as isize).wrapping_mul(of.itemsize() as isize);
+    let mut strides: Option<Vec<_>> = strides.map(|strides| strides.iter().map(in_bytes).collect());
+    // SAFETY: as in `unaligned_zeros`. `PyArray_SetBaseObject` takes over the owner's reference.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            get_type_object(py, NpyTypes::PyArray_Type),
+            of.into_dtype_ptr(),
+            rank(dims),
+            dims.as_ptr().cast_mut().cast(),
+            strides.as_mut().map_or(ptr::null_mut(), |strides| strides.as_mut_ptr()),
+            data.cast(),
+            if is_writable { NPY_ARRAY_WRITEABLE } else { 0 },
+            ptr::null_mut(),
+        );
+        let array: Array<'py> = Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked();
         match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner.into_ptr()) {
             0 => Ok(array),
             _ => Err(PyErr::fetch(py)),
@@ -62,32 +116,6 @@ pub(super) fn empty<'py>(of: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResu
     }
 }
 
-/// # Safety
-///
-/// `data` must be null, for NumPy to allocate, or stay writable for the whole size and life of the
-/// array.
-unsafe fn new_array<'py>(
-    of: Bound<'py, PyArrayDescr>,
-    dims: &[usize],
-    data: *mut u8,
-) -> PyResult<Array<'py>> {
-    let py = of.py();
-    // Without data, any flag would ask for Fortran order.
-    let flags = if data.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };
-    // SAFETY: NumPy takes over the dtype's reference, checks the rank before it reads the dims,
-    // which have the size of its own, and returns a new array or null.
-    unsafe {
-        let array = PY_ARRAY_API.PyArray_NewFromDescr(
-            py,
-            get_type_object(py, NpyTypes::PyArray_Type),
-            of.into_dtype_ptr(),
-            c_int::try_from(dims.len()).unwrap_or(c_int::MAX),
-            dims.as_ptr().cast_mut().cast(),
-            ptr::null_mut(),
-            data.cast(),
-            flags,
-            ptr::null_mut(),
-        );
-        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
-    }
+fn rank(dims: &[usize]) -> c_int {
+    c_int::try_from(dims.len()).unwrap_or(c_int::MAX)
 }

@@ -1,6 +1,7 @@
 //! Arrays as bytes. A contiguous NumPy array is used as it is, and anything else takes a turn
 //! through `_arrays.py` first.
 
+mod dlpack;
 mod input;
 mod memory;
 mod output;
@@ -8,6 +9,7 @@ mod output;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+pub(crate) use self::dlpack::view_capsule;
 pub(crate) use self::input::Input;
 pub(crate) use self::output::Output;
 
