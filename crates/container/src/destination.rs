@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 use crate::companions::Companions;
 use crate::error::{ContainerError, IoContext, Result};
 use crate::file::OpenFile;
+use crate::gguf::read::{MAGIC, has_extension};
 use crate::json::CONFIG;
 use crate::links::{chain, resolve};
 use crate::model::{Container, Model};
@@ -38,7 +39,7 @@ pub struct Destination<'a> {
     /// Files there that stay, and that could be taken for the new model's: a card that differs
     /// from the source's, or other weights.
     pub left_in_place: Vec<String>,
-    weights: Vec<String>,
+    pub(crate) weights: Vec<String>,
     force: bool,
 }
 
@@ -71,8 +72,16 @@ impl<'a> Destination<'a> {
             return Err(destination.refusal("the output is a file, and this names a folder"));
         } else if is_folder && names_file && !target.is_dir() {
             return Err(destination.refusal("the output is a folder, and this names a file"));
+        } else if container == Container::Gguf && names_file {
+            return Err(
+                destination.refusal("the output of a GGUF file is GGUF, and not safetensors")
+            );
+        } else if container != Container::Gguf && has_extension(shown) && !target.is_dir() {
+            return Err(destination.refusal(
+                "GGUF is written only from GGUF; llama.cpp's convert_hf_to_gguf.py makes one of a folder",
+            ));
         }
-        destination.ensure_apart_from_source(target)?;
+        destination.ensure_apart_from_source()?;
         if !overwrite.dry_run {
             destination.path.parent().inspect(|parent| _ = staging::clear_abandoned(parent));
             staging::clear_abandoned(&destination.path).cannot("mend", shown)?;
@@ -89,7 +98,20 @@ impl<'a> Destination<'a> {
         &self.path
     }
 
-    fn ensure_apart_from_source(&self, target: &Path) -> Result<()> {
+    /// Whether the output is a GGUF model in several files.
+    pub(crate) fn is_split(&self) -> bool {
+        self.container == Container::Gguf && self.weights.len() > 1
+    }
+
+    /// The output's folder or file, or each part of a split one.
+    fn paths(&self) -> Vec<PathBuf> {
+        match self.is_split() {
+            true => self.weights.iter().map(|name| self.path.with_file_name(name)).collect(),
+            false => vec![self.path.clone()],
+        }
+    }
+
+    fn ensure_apart_from_source(&self) -> Result<()> {
         let absolute = path::absolute(&self.source.path).cannot("read", &self.source.path)?;
         let source = resolve(&absolute);
         let files: Vec<_> = if self.source.container == Container::Folder {
@@ -102,27 +124,37 @@ impl<'a> Destination<'a> {
         };
         // Replacing any link on the way to a file would change the source as well. A link to the
         // whole destination, such as `latest`, is no file of the source.
-        let mut linked = files.iter().filter(|file| !file.is_dir()).flat_map(|file| chain(file));
-        Err(self.refusal(if target == source {
-            "it is the source"
-        } else if target.starts_with(&source) || self.path.starts_with(&source) {
-            "it is inside the source"
-        } else if source.starts_with(target) {
-            "it holds the source"
-        } else if linked.any(|place| place.starts_with(&self.path)) {
-            "the source links to files in it"
-        } else {
-            return Ok(());
-        }))
+        let linked: Vec<_> =
+            files.iter().filter(|file| !file.is_dir()).flat_map(|file| chain(file)).collect();
+        self.paths().iter().try_for_each(|path| {
+            let target = resolve(path);
+            Err(self.refusal(if target == source {
+                "it is the source"
+            } else if target.starts_with(&source) || path.starts_with(&source) {
+                "it is inside the source"
+            } else if source.starts_with(target) {
+                "it holds the source"
+            } else if linked.iter().any(|place| place.starts_with(path)) {
+                "the source links to files in it"
+            } else {
+                return Ok(());
+            }))
+        })
     }
 
     /// What writing would do as things stand now. It is `None` if nothing is there.
     pub(crate) fn replacement(&self) -> Result<Option<Replacement>> {
-        if fs::symlink_metadata(&self.path).is_err() {
-            return Ok(None);
-        }
-        let exists = ContainerError::DestinationExists(self.shown.clone());
-        match (self.container, self.path.is_dir()) {
+        let mut present = self.paths();
+        present.retain(|path| fs::symlink_metadata(path).is_ok());
+        let Some(first) = present.first() else { return Ok(None) };
+        let name_of = |path: &PathBuf| PathBuf::from(path.file_name().unwrap_or_default());
+        let shown = if self.is_split() {
+            self.shown.with_file_name(name_of(first))
+        } else {
+            self.shown.clone()
+        };
+        let exists = ContainerError::DestinationExists(shown);
+        match (self.container, present.iter().any(|path| path.is_dir())) {
             (Container::Folder, true) => {
                 let Self { path, shown, source, weights, companions, .. } = self;
                 let found = Replacement::find(path, shown, source, weights, companions)?;
@@ -134,14 +166,25 @@ impl<'a> Destination<'a> {
             }
             (_, true) => Err(self.refusal("the output is a file, and it is a folder")),
             (_, false) => {
-                let file = OpenFile::open(&self.path);
-                if !file.is_ok_and(|file| file.len == 0 || safetensors::read_length(&file).is_ok())
-                {
-                    return Err(self.refusal("only a safetensors file can be replaced"));
-                }
-                Ok(Some(Replacement::default()))
+                present.iter().try_for_each(|path| self.ensure_replaceable(path))?;
+                let removed = present.iter().filter(|_| self.is_split()).map(name_of).collect();
+                Ok(Some(Replacement { removed, ..Replacement::default() }))
             }
         }
+    }
+
+    /// A file may replace only one of its own kind.
+    fn ensure_replaceable(&self, path: &Path) -> Result<()> {
+        let is_gguf = self.container == Container::Gguf;
+        let is_same_kind = |file: &OpenFile| match is_gguf {
+            true => file.start().is_ok_and(|start| start.starts_with(MAGIC)),
+            false => safetensors::read_length(file).is_ok(),
+        };
+        if OpenFile::open(path).is_ok_and(|file| file.len == 0 || is_same_kind(&file)) {
+            return Ok(());
+        }
+        let kind = if is_gguf { "GGUF" } else { "safetensors" };
+        Err(self.refusal(format!("only a {kind} file can be replaced")))
     }
 
     fn refusal(&self, problem: impl Into<String>) -> ContainerError {

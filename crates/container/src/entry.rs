@@ -1,5 +1,6 @@
 //! What a header says of a tensor.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -18,11 +19,23 @@ pub struct Entry {
     pub name: Arc<str>,
     /// The type of its elements.
     pub data_type: DataType,
+    /// Set if it is in one of GGUF's block types. `data_type` is then that of bytes, and `shape`
+    /// still counts values.
+    pub blocks: Option<Box<Blocks>>,
     /// Its dims, the outermost first.
     pub shape: Arc<[usize]>,
     /// The position of its file among the model's shards.
     pub shard: usize,
     pub(crate) offset: u64,
+}
+
+/// The block type of a GGUF tensor.
+#[derive(Debug)]
+pub struct Blocks {
+    /// The type's number in the file.
+    pub type_id: u32,
+    pub(crate) type_name: Cow<'static, str>,
+    pub(crate) bytes: u64,
 }
 
 impl Entry {
@@ -33,12 +46,15 @@ impl Entry {
 
     /// The size of its data.
     pub fn bytes(&self) -> u64 {
-        byte_len(self.data_type, &self.shape)
+        self.blocks.as_ref().map_or_else(|| byte_len(self.data_type, &self.shape), |of| of.bytes)
     }
 
     /// Its type as the file spells it.
-    pub fn type_name(&self) -> &'static str {
-        self.data_type.safetensors_name().unwrap_or(self.data_type.name())
+    pub fn type_name(&self) -> &str {
+        match &self.blocks {
+            Some(blocks) => &blocks.type_name,
+            None => self.data_type.safetensors_name().unwrap_or(self.data_type.name()),
+        }
     }
 }
 

@@ -8,6 +8,9 @@ use crate::entry::{Entry, Metadata};
 use crate::error::{Result, invalid_file};
 use crate::file::{Handles, OpenFile, metadata_through_links};
 use crate::folder::{find_weights, read_config};
+use crate::gguf::keys::Keys;
+use crate::gguf::parts::{Part, stated_tensors};
+use crate::gguf::read::{Reader, is_gguf};
 use crate::index::{Index, IndexFault};
 use crate::json::JsonObject;
 use crate::order::natural_order;
@@ -21,6 +24,8 @@ pub enum Container {
     BareFile,
     /// A Hugging Face folder: `config.json`, safetensors shards and the files that go with them.
     Folder,
+    /// A GGUF file, or the parts of one that is split.
+    Gguf,
 }
 
 /// The headers and the config of a model.
@@ -31,8 +36,10 @@ pub struct Model {
     pub path: PathBuf,
     /// The kind of its files.
     pub container: Container,
-    /// `config.json`. It is empty for a bare file.
+    /// `config.json`. Only a folder has one.
     pub config: JsonObject,
+    /// The keys of a GGUF file. The other containers have none.
+    pub keys: Keys,
     /// The files that hold tensors.
     pub shards: Vec<Shard>,
     /// Its tensors, in the [natural order](natural_order) of their names, which are unique.
@@ -68,16 +75,21 @@ impl Model {
             path: path.into(),
             container: if is_folder { Container::Folder } else { Container::BareFile },
             config: JsonObject::default(),
+            keys: Keys::default(),
             shards: Vec::new(),
             entries: Vec::new(),
             index_faults: Vec::new(),
             index: None,
             handles: Handles::default(),
         };
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
         if is_folder {
             model.add_folder()?;
+        } else if is_gguf(&OpenFile::open(path)?)? {
+            model.container = Container::Gguf;
+            model.add_gguf(name, path)?;
         } else {
-            model.add_shard(path.file_name().unwrap_or_default().to_string_lossy().into(), path)?;
+            model.add_shard(name, path)?;
         }
 
         let entries = &mut model.entries;
@@ -120,6 +132,61 @@ impl Model {
         Ok(())
     }
 
+    /// Opens the file called `name` and, if that is a part, all the others.
+    fn add_gguf(&mut self, name: String, path: &Path) -> Result<()> {
+        self.keys = self.add_part(&mut Reader::default(), name.clone(), path)?;
+        let part @ Part { index, count } = Part::stated(&self.keys);
+        if part == Part::WHOLE {
+            return Ok(());
+        }
+        let Some((_, stem)) = Part::in_name(&name).filter(|(named, _)| *named == part) else {
+            let number = index + 1;
+            let problem = format!(
+                "is part {number} of {count}, so its name must end in -{number:05}-of-{count:05}.gguf"
+            );
+            return Err(invalid_file(&self.path, problem));
+        };
+        let names = part.names(stem).map_err(|problem| invalid_file(&self.path, problem))?;
+        self.keys = Keys::default();
+        self.shards.clear();
+        self.entries.clear();
+        let mut reader = Reader::default();
+        for (index, name) in names.into_iter().enumerate() {
+            let path = self.path.with_file_name(&name);
+            if !path.exists() {
+                let message = format!("is part {} of {count}, but is missing", index + 1);
+                self.index_faults.push(IndexFault { subject: name, message });
+                continue;
+            }
+            let keys = self.add_part(&mut reader, name, &path)?;
+            if Part::stated(&keys) != (Part { index, count }) {
+                return Err(invalid_file(
+                    &path,
+                    "its split keys give it another place than its name",
+                ));
+            } else if index == 0 {
+                self.keys = keys;
+            }
+        }
+        match stated_tensors(&self.keys).filter(|_| self.index_faults.is_empty()) {
+            Some(stated) if stated != self.entries.len() as i64 => {
+                let found = self.entries.len();
+                Err(invalid_file(
+                    &self.path,
+                    format!("should have {stated} tensors, and its parts hold {found}"),
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add_part(&mut self, reader: &mut Reader, name: String, path: &Path) -> Result<Keys> {
+        let file = OpenFile::open_among(path, self.handles.clone())?;
+        let keys = reader.read(&file, self.shards.len(), &mut self.entries)?;
+        self.shards.push(Shard { name, file, metadata: Metadata::new() });
+        Ok(keys)
+    }
+
     /// The place in `entries` of the tensor called `name`.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.entries.binary_search_by(|entry| natural_order(&entry.name, name)).ok()
@@ -135,9 +202,11 @@ impl Model {
         Region::new(&self.shards[entry.shard].file, entry.offset)
     }
 
-    /// Reads a tensor whole.
+    /// Reads a tensor whole. One of blocks is read as a vector of bytes.
     pub fn read(&self, entry: &Entry) -> Result<Tensor<'static>> {
-        let dims: Vec<_> = entry.shape.iter().map(|&dim| dim as i64).collect();
+        let bytes = [entry.bytes() as usize];
+        let shape = if entry.blocks.is_some() { &bytes[..] } else { &entry.shape };
+        let dims: Vec<_> = shape.iter().map(|&dim| dim as i64).collect();
         let mut tensor = Tensor::zeroed(entry.name.to_string(), entry.data_type, dims)
             .map_err(|error| invalid_file(&self.path, error.to_string()))?;
         self.data(entry).read(tensor.bytes_mut())?;

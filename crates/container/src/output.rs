@@ -101,12 +101,18 @@ impl<'a> Output<'a> {
         Ok(self.put_in_place()?)
     }
 
-    /// Creates `name` in a folder, or the one file of a bare output. It allows no more than
+    /// Creates `name` in a folder, or a file of any other output. It allows no more than
     /// `access`, nor than the source's file or folder of that name.
     fn create_file(&mut self, name: &Path, len: u64, access: Access) -> Result<OpenFile> {
         let Destination { shown, source, container, .. } = self.destination;
         let root = self.staging.path.join(NEW);
-        if *container != Container::Folder {
+        if self.destination.is_split() {
+            if self.folders.insert(root.clone()) {
+                Access::ANY.create_folder(&root).cannot("write", shown)?;
+            }
+            let shown = shown.with_file_name(name);
+            return OpenFile::create(&root.join(name), shown, len, access, self.handles.clone());
+        } else if *container != Container::Folder {
             return OpenFile::create(&root, shown.clone(), len, access, self.handles.clone());
         }
         for folder in Vec::from_iter(name.ancestors().skip(1)).into_iter().rev() {
@@ -122,13 +128,20 @@ impl<'a> Output<'a> {
     fn put_in_place(&self) -> Result<()> {
         let Destination { path, shown, container, .. } = self.destination;
         let staged = self.staging.path.join(NEW);
-        if self.staging.path.parent() == Some(path) {
+        let folder = self.staging.path.parent().unwrap_or(path);
+        if folder == path || self.destination.is_split() {
             // Where folders can be locked, two runs into one folder take turns here.
-            let _turn = File::open(path).inspect(|folder| _ = folder.lock());
-            clear_abandoned(path).cannot("mend", shown)?;
+            let _turn = File::open(folder).inspect(|folder| _ = folder.lock());
+            clear_abandoned(folder).cannot("mend", shown)?;
             // Asked again, since a long run gives things time to change.
-            let replacement = self.destination.replacement()?.unwrap_or_default();
-            return self.swap(&replacement).cannot("write", shown);
+            let mut replacement = self.destination.replacement()?.unwrap_or_default();
+            if self.destination.is_split() {
+                // The first part does for a split model what the config does for a folder.
+                replacement.added =
+                    self.destination.weights.iter().rev().map(PathBuf::from).collect();
+                replacement.old_weights = replacement.removed.clone();
+            }
+            return self.swap(folder, &replacement).cannot("write", shown);
         }
         let renamed = match self.destination.replacement()? {
             Some(_) if *container != Container::Folder => {
@@ -147,9 +160,9 @@ impl<'a> Output<'a> {
         }
     }
 
-    fn swap(&self, replacement: &Replacement) -> std::io::Result<()> {
+    fn swap(&self, folder: &Path, replacement: &Replacement) -> std::io::Result<()> {
         let Replacement { removed, old_weights, added, .. } = replacement;
-        let before = |name: &PathBuf| Access::of(&self.destination.path.join(name));
+        let before = |name: &PathBuf| Access::of(&folder.join(name));
         // Shards may have other names now, so each takes what all the earlier ones allowed.
         let of_weights = old_weights.iter().map(before).fold(Access::ANY, Access::and);
         for name in added {

@@ -10,8 +10,13 @@ use tensorbits_tensor::DataType;
 
 use crate::entry::{Metadata, SharedShapes};
 use crate::error::{ContainerError, Result, invalid_file};
+use crate::gguf::keys::Keys;
+use crate::gguf::parts::Part;
+use crate::gguf::types::TensorType;
+use crate::gguf::write::{self as gguf, NewTensor};
 use crate::index::Index;
-use crate::model::Model;
+use crate::model::{Container, Model};
+use crate::order::natural_order;
 use crate::safetensors::{HEADER_LIMIT, NewEntry, NewHeader, data_start, dtype};
 
 /// Names a tensor that was added to a [`Planner`].
@@ -23,14 +28,17 @@ pub struct OutputId(pub(crate) usize);
 pub struct Sharding {
     /// The name and metadata of each. One that gets no tensor is not written.
     pub shards: Vec<(String, Metadata)>,
+    /// Set if the output is GGUF. The name of its [destination](Plan::named) then decides the files.
+    pub keys: Option<Keys>,
     index: Option<Index>,
 }
 
 impl Sharding {
-    /// The same files as `model` has, with its index.
+    /// The same files as `model` has, with its index or its keys.
     pub fn of(model: &Model) -> Self {
         let shards = model.shards.iter().map(|shard| (shard.name.clone(), shard.metadata.clone()));
-        Self { shards: shards.collect(), index: model.index.clone() }
+        let keys = (model.container == Container::Gguf).then(|| model.keys.clone());
+        Self { shards: shards.collect(), keys, index: model.index.clone() }
     }
 }
 
@@ -47,12 +55,22 @@ struct Planned {
     shard: usize,
     name: Box<str>,
     dtype: Dtype,
+    /// The number of its GGUF type, if that is one of blocks.
+    block_type: Option<u8>,
     shape: Arc<[usize]>,
 }
 
 impl Planned {
     fn bytes(&self) -> u64 {
         (self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8) as u64
+    }
+
+    fn for_gguf(&self) -> NewTensor<'_> {
+        let of = match self.block_type {
+            Some(id) => TensorType::from_id(id.into()),
+            None => TensorType::named(&self.dtype.to_string()),
+        };
+        (&self.name, of.expect("GGUF has the type"), &self.shape)
     }
 }
 
@@ -71,10 +89,15 @@ pub struct Plan {
 pub(crate) struct PlannedShard {
     pub(crate) name: String,
     pub(crate) len: u64,
-    metadata: Metadata,
+    header: Header,
     /// Its part of the plan's tensors.
     tensors: Range<usize>,
-    json_len: u64,
+}
+
+#[derive(Debug)]
+enum Header {
+    Safetensors { metadata: Metadata, json_len: u64 },
+    Gguf(Keys),
 }
 
 fn header_of<'a>(
@@ -95,8 +118,20 @@ impl Planner {
         let id = OutputId(self.tensors.len());
         let dtype = dtype(of).expect("safetensors has the type");
         let shape = self.shapes.get(shape);
-        self.tensors.push(Planned { id, shard, name: name.into(), dtype, shape });
+        self.tensors.push(Planned { id, shard, name: name.into(), dtype, block_type: None, shape });
         id
+    }
+
+    /// Adds a tensor in one of GGUF's block types, whose rows are whole blocks.
+    pub fn add_blocks(&mut self, name: &str, type_id: u32, shape: &[usize]) -> OutputId {
+        let id = self.add(0, name, DataType::UInt8, shape);
+        self.tensors[id.0].block_type = Some(type_id.try_into().expect("GGUF has the type"));
+        id
+    }
+
+    /// The tensor called `name`. It is found quickly if it was added lately.
+    pub fn find(&self, name: &str) -> Option<OutputId> {
+        self.tensors.iter().rposition(|tensor| *tensor.name == *name).map(OutputId)
     }
 
     /// Lays the tensors out.
@@ -104,6 +139,10 @@ impl Planner {
         self.tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         if let Some([tensor, _]) = self.tensors.array_windows().find(|[a, b]| a.name == b.name) {
             return Err(ContainerError::NameCollision(tensor.name.to_string()));
+        }
+        if let Some(keys) = &sharding.keys {
+            self.tensors.sort_unstable_by(|a, b| natural_order(&a.name, &b.name));
+            return Ok(Plan::of_gguf(self.tensors, keys, vec![String::new()]));
         }
         // The safetensors writer's order: widest type first, which keeps every tensor aligned.
         self.tensors
@@ -128,13 +167,81 @@ impl Planner {
             }
             let first = shards.last().map_or(0, |last: &PlannedShard| last.tensors.end);
             let tensors = first..first + tensors.len();
-            shards.push(PlannedShard { name, len, metadata, tensors, json_len });
+            shards.push(PlannedShard {
+                name,
+                len,
+                header: Header::Safetensors { metadata, json_len },
+                tensors,
+            });
         }
         Ok(Plan { index: sharding.index, shards, tensors: self.tensors, places })
     }
 }
 
 impl Plan {
+    /// Spreads `tensors` over files called `names`, with about as many bytes in each.
+    fn of_gguf(tensors: Vec<Planned>, keys: &Keys, names: Vec<String>) -> Self {
+        let padded = |tensor: &Planned| {
+            let (_, of, shape) = tensor.for_gguf();
+            of.bytes(shape).next_multiple_of(keys.alignment())
+        };
+        let count = names.len();
+        let mut remaining: u64 = tensors.iter().map(padded).sum();
+        let mut places = vec![(0, 0); tensors.len()];
+        let mut shards = Vec::new();
+        let mut end = 0;
+        for (index, name) in names.into_iter().enumerate() {
+            let first = end;
+            let later = count - index - 1;
+            let later_bytes = remaining - remaining / (later as u64 + 1);
+            // Every part gets a tensor, and the last gets all that are left.
+            while end + later < tensors.len()
+                && (end == first || later == 0 || remaining > later_bytes)
+            {
+                remaining -= padded(&tensors[end]);
+                end += 1;
+            }
+            let keys = Part { index, count }.keys(keys, tensors.len());
+            let mut len =
+                gguf::data_start(&keys, tensors[first..end].iter().map(Planned::for_gguf));
+            for tensor in &tensors[first..end] {
+                places[tensor.id.0] = (index, len);
+                len += padded(tensor);
+            }
+            shards.push(PlannedShard {
+                name,
+                len,
+                header: Header::Gguf(keys),
+                tensors: first..end,
+            });
+        }
+        Self { index: None, shards, tensors, places }
+    }
+
+    /// Splits a GGUF output in N files if `destination` ends in `-00001-of-0000N.gguf`.
+    pub fn named(self, destination: &Path) -> Result<Self> {
+        let name = destination.file_name().and_then(|name| name.to_str());
+        let named = name.and_then(Part::in_name).filter(|(part, _)| *part != Part::WHOLE);
+        let (Some((part, stem)), [PlannedShard { header: Header::Gguf(keys), .. }]) =
+            (named, &self.shards[..])
+        else {
+            return Ok(self);
+        };
+        let refusal =
+            |problem| ContainerError::UnsafeDestination { path: destination.into(), problem };
+        let names = part.names(stem).map_err(|problem| refusal(format!("it {problem}")))?;
+        if part.index != 0 {
+            return Err(refusal(format!("a split model is named by its first part, {}", names[0])));
+        } else if part.count > self.tensors.len() {
+            return Err(refusal(format!(
+                "{} tensors cannot fill {} parts",
+                self.tensors.len(),
+                part.count
+            )));
+        }
+        Ok(Self::of_gguf(self.tensors, keys, names))
+    }
+
     /// The names of the shards and of the index.
     pub(crate) fn file_names(&self) -> impl Iterator<Item = &str> {
         let shards = self.shards.iter().map(|shard| &*shard.name);
@@ -142,7 +249,15 @@ impl Plan {
     }
 
     pub(crate) fn write_header(&self, shard: &PlannedShard, out: impl Write) -> io::Result<()> {
-        header_of(&shard.metadata, &self.tensors[shard.tensors.clone()]).write(shard.json_len, out)
+        let tensors = &self.tensors[shard.tensors.clone()];
+        match &shard.header {
+            Header::Safetensors { metadata, json_len } => {
+                header_of(metadata, tensors).write(*json_len, out)
+            }
+            Header::Gguf(keys) => {
+                gguf::write_header(keys, tensors.iter().map(Planned::for_gguf), out)
+            }
+        }
     }
 
     /// Each tensor's name with its file, in the order of the names.
@@ -156,7 +271,7 @@ impl Plan {
         self.tensors.iter().map(Planned::bytes).sum()
     }
 
-    /// The size of the safetensors files, headers included.
+    /// The size of the files of tensors, headers included.
     pub fn file_bytes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.len).sum()
     }

@@ -224,6 +224,7 @@ impl<'de> de::Visitor<'de> for Parser<'_> {
                 data_type: DataType::from_safetensors_name(&info.dtype.to_string())
                     .ok_or_else(|| de::Error::custom(format!("`{name}` is {}", info.dtype)))?,
                 name: name.into(),
+                blocks: None,
                 shape: shapes.get(&info.shape),
                 shard: self.shard,
                 offset: info.data_offsets.0 as u64,

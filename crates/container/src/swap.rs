@@ -13,7 +13,6 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Access;
-use crate::json::CONFIG;
 
 /// The parts of a staging folder: the new files, the earlier ones, and the list of moves.
 pub(crate) const NEW: &str = "output";
@@ -74,7 +73,10 @@ impl Swap<'_> {
     }
 
     pub(crate) fn is_unfinished(self) -> bool {
-        self.0.join(JOURNAL).is_file() && self.0.join(NEW).join(CONFIG).exists()
+        // The config, or the first part of a split GGUF model, is the last file to leave.
+        let mut staged = fs::read_dir(self.0.join(NEW)).into_iter().flatten().flatten();
+        let holds_file = staged.any(|entry| !entry.path().is_dir());
+        self.0.join(JOURNAL).is_file() && holds_file
     }
 
     /// Puts the earlier model back if the moves were begun and not finished. It may itself be
@@ -144,6 +146,7 @@ pub(crate) fn sync_folder(folder: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::json::CONFIG;
 
     const EARLIER: [&str; 4] = [CONFIG, "vocab.txt", "pool/config.json", "a.safetensors"];
     const LATER: [&str; 4] = ["a.safetensors", "b.safetensors", "dense/config.json", CONFIG];
