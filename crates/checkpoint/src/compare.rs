@@ -9,6 +9,7 @@ use tensorbits_quant::{ErrorFigures, Scheme};
 use crate::architecture::table::Table;
 use crate::encode::{Encoding, choose_rule, encode};
 use crate::error::Result;
+use crate::gguf;
 use crate::monitor::Monitor;
 use crate::placement::Placement;
 use crate::plain::source::open_model;
@@ -18,13 +19,17 @@ use crate::selection::chosen::Chosen;
 use crate::selection::patterns::Choice;
 use crate::selection::selector::Selector;
 use crate::stream::workers::Stream;
+use crate::target::Target;
 
 /// What to [`compare`].
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CompareOptions {
-    /// The schemes, each under its default rule. If it is empty, all named ones but those of GGUF.
+    /// The schemes, each under its default rule. If it and `targets` are empty, all named ones that
+    /// suit the source's container.
     pub schemes: Vec<Scheme>,
+    /// More of them, which may be GGUF's mixes.
+    pub targets: Vec<Target>,
     /// As in [`QuantizeOptions`](crate::QuantizeOptions).
     pub skip: Vec<String>,
     /// As in [`QuantizeOptions`](crate::QuantizeOptions).
@@ -68,18 +73,24 @@ impl Serialize for Comparison {
     }
 }
 
-/// Measures the size and error of a `.safetensors` file or model folder in each scheme.
+/// Measures the size and error of a `.safetensors` file, model folder or GGUF file in each scheme.
 pub fn compare(source: impl AsRef<Path>, options: &CompareOptions) -> Result<CompareReport> {
     run(source.as_ref(), options)
 }
 
 fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
-    let usual = [&Scheme::ALL[..], &Scheme::INTEGERS].concat();
-    let asked = if options.schemes.is_empty() { &usual } else { &options.schemes };
-    let schemes = asked.iter().enumerate().filter(|&(at, scheme)| !asked[..at].contains(scheme));
     let choice = Choice::new(&options.skip, &options.include, &[])?;
     let model = open_model(source)?;
     let source = readable_source(&model, &options.monitor)?;
+    let mut asked = Vec::from_iter(
+        options.schemes.iter().map(|&scheme| scheme.into()).chain(options.targets.clone()),
+    );
+    if asked.is_empty() && model.container == Container::Gguf {
+        asked.extend(gguf::mix::targets().map(|(target, _)| target));
+    } else if asked.is_empty() {
+        asked.extend(Scheme::ALL.into_iter().chain(Scheme::INTEGERS).map(Target::from));
+    }
+    let targets = asked.iter().enumerate().filter(|&(at, target)| !asked[..at].contains(target));
     let is_bare = model.container == Container::BareFile;
     let selector = Selector::new(&source, Table::built_in(), is_bare, &choice)?;
 
@@ -87,13 +98,13 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
     let mut matrices = Vec::<Chosen<'_>>::new();
     let mut reports = Vec::<SchemeReport>::new();
     let mut forms = Vec::new();
-    for (_, &scheme) in schemes {
-        let selection = selector.select(scheme);
-        forms.push(selection.chosen.first().map(|one| *one.form));
+    for (_, &target) in targets {
+        let selection = selector.select(target)?;
+        forms.push(Vec::from_iter(selection.chosen.iter().map(|one| one.form.clone())));
         let (bytes, payload) = Placement::new(&model, &selection)
             .map(|placed| (placed.plan.file_bytes(), placed.payload))?;
-        let rule = choose_rule(scheme, None)?;
-        let mut report = SchemeReport::planned(scheme, rule, &selection, bytes, payload);
+        let rule = choose_rule(target.scheme, None)?;
+        let mut report = SchemeReport::planned(target, rule, &selection, bytes, payload);
         let mut earlier = reports.iter().map(|report| &report.quantized.matrices);
         let same = earlier.find(|&matrices| *matrices == report.quantized.matrices).cloned();
         if same.is_none() || selection.chosen.iter().any(|one| one.unit_tensor_scale) {
@@ -112,7 +123,7 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
         reports.push(report);
     }
     let widest = reports.iter().max_by_key(|r| r.quantized.len()).expect("there are schemes");
-    selector.ensure_something(&selector.select(widest.scheme))?;
+    selector.ensure_something(&selector.select(widest.target)?)?;
 
     let is_writable = |report: &SchemeReport| selector.ensure_expressible(report.scheme).is_ok();
     let writable: Vec<_> = reports.iter().map(is_writable).collect();
@@ -134,10 +145,10 @@ fn run(source: &Path, options: &CompareOptions) -> Result<CompareReport> {
             .filter_map(move |(report, rows)| Some((report, rows[index]? as usize)))
     };
     let encodings = |index: usize| {
-        let encoding = |(report, _): (usize, usize)| {
-            let form = forms[report].expect("a report with a row has a form");
-            let scheme = form.stored_scheme(matrices[index].matrix.float_type);
-            Encoding { scheme, rule: reports[report].rule, sink: None }
+        let encoding = |(report, row): (usize, usize)| {
+            let scheme = forms[report][row].stored_scheme(matrices[index].matrix.float_type);
+            let rule = choose_rule(scheme, None).expect("the default rule is always there");
+            Encoding { scheme, rule, sink: None }
         };
         places(index).map(encoding).collect()
     };

@@ -13,6 +13,7 @@ use crate::convention::maker::Convention;
 use crate::convention::marks;
 use crate::error::{Error, Result};
 use crate::files::{FileReport, companions, copy_rules};
+use crate::gguf;
 use crate::monitor::Monitor;
 use crate::plain::source::{Source, Weight, open_model};
 use crate::stream::workers::Stream;
@@ -23,8 +24,8 @@ use crate::write::{PlainCopy, copy_all};
 #[non_exhaustive]
 pub struct DequantizeOptions {
     /// The type to decode to. The default is the config's, or that which a bare file records, and
-    /// else bf16. In a folder,
-    /// a type given here also applies to the plain tensors that are in the model's type.
+    /// else bf16; for GGUF it is f32. In a folder, a type given here also applies to the plain
+    /// tensors that are in the model's type.
     pub dtype: Option<FloatType>,
     /// Shell patterns of files or folders to copy besides the model's own.
     pub copy: Vec<String>,
@@ -71,7 +72,7 @@ pub struct DequantizedTensor {
     pub convention: Convention,
 }
 
-/// Decodes a quantised `.safetensors` file or model folder into a plain one of the same kind.
+/// Decodes a quantised `.safetensors` file, model folder or GGUF file into a plain one of the same kind.
 ///
 /// It runs in the current rayon pool. The destination appears whole or not at all.
 pub fn dequantize(
@@ -119,7 +120,8 @@ fn run(source: &Path, destination: &Path, options: &DequantizeOptions) -> Result
     copies.extend(PlainCopy::plan_stacks(&mut planner, experts, decoded_type)?);
     let mut sharding = Sharding::of(model);
     sharding.shards.iter_mut().for_each(|(_, metadata)| marks::remove_from(metadata));
-    let plan = planner.finish(sharding)?;
+    sharding.keys = sharding.keys.map(|keys| gguf::keys::of_plain(&keys, decoded_type));
+    let plan = planner.finish(sharding)?.named(destination)?;
     let output_bytes = plan.file_bytes();
     let companions = companions(model, &copy_rules)?;
     let overwrite = Overwrite { force: options.force, dry_run: false };

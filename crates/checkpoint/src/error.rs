@@ -153,6 +153,16 @@ pub enum Error {
         /// Their signal-to-noise ratio.
         sqnr_db: f64,
     },
+    /// The weights of a GGUF tensor are too small for NVFP4's block scales alone.
+    #[error(
+        "llama.cpp is not known to apply a tensor scale to `{tensor}`, and NVFP4 without one leaves it an SQNR of {sqnr_db:.1} dB"
+    )]
+    UnscaledOutOfRange {
+        /// The tensor.
+        tensor: String,
+        /// Its signal-to-noise ratio.
+        sqnr_db: f64,
+    },
     /// No engine was chosen, and one of them would load the output with wrong weights.
     #[error("no one file suits every engine: {engine} would raise no error, but {reason}")]
     EngineNeeded {
@@ -250,6 +260,9 @@ impl Error {
             }
             Self::ExpertsOutOfRange { .. } => {
                 Hint::new("or choose another engine with {}", "engine", Some("ENGINE"))
+            }
+            Self::UnscaledOutOfRange { .. } => {
+                Hint::new("give it another scheme with {}", "use", Some("GLOB=iq4_nl"))
             }
             Self::EngineNeeded { .. } => Hint::new("choose one with {}", "engine", Some("ENGINE")),
             Self::EngineCannotLoad { untried: true, .. } => {

@@ -17,9 +17,9 @@ use crate::plain::source::{Source, Weight, open_model};
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct InspectReport {
-    /// The config's `model_type`.
+    /// The config's `model_type`, or a GGUF file's architecture.
     pub model_type: Option<String>,
-    /// The safetensors files.
+    /// The files of tensors.
     pub files: Vec<Arc<str>>,
     /// Their size, headers included.
     pub bytes: u64,
@@ -39,7 +39,7 @@ pub struct InspectReport {
 pub struct StoredTensor {
     /// Its name.
     pub name: Arc<str>,
-    /// Its safetensors type, such as `BF16`.
+    /// Its type in the file, such as `BF16` or `Q4_K`.
     pub dtype: Arc<str>,
     /// Its shape as stored.
     pub shape: Arc<[usize]>,
@@ -53,7 +53,7 @@ pub struct StoredTensor {
     pub part_of: Option<Arc<str>>,
 }
 
-/// Lists the tensors of a `.safetensors` file or model folder, from its headers alone.
+/// Lists the tensors of a `.safetensors` file, model folder or GGUF file, from its headers alone.
 pub fn inspect(source: impl AsRef<Path>) -> Result<InspectReport> {
     let model = open_model(source.as_ref())?;
     let source = Source::with_findings(&model, &Monitor::default())?;
@@ -81,7 +81,7 @@ pub fn inspect(source: impl AsRef<Path>) -> Result<InspectReport> {
     });
     let conventions: BTreeSet<_> = source.encoded().map(|encoded| encoded.convention).collect();
     Ok(InspectReport {
-        model_type: model.config.model_type(),
+        model_type: model.config.model_type().or(model.keys.architecture().map(Into::into)),
         bytes: model.file_bytes(),
         parameters: source.weights.iter().map(|weight| weight.len() as u64).sum(),
         conventions: Vec::from_iter(conventions),

@@ -1,6 +1,7 @@
 //! Where everything goes in a quantised output.
 
 use tensorbits_container::{Model, Plan, Planner, Sharding};
+use tensorbits_minifloat::FloatType;
 
 use crate::convention::maker::Convention;
 use crate::convention::marks;
@@ -8,6 +9,7 @@ use crate::convention::record::{self, Recorded};
 use crate::error::Result;
 use crate::retarget::stored_scheme;
 use crate::selection::chosen::Selection;
+use crate::selection::reason::KeepReason;
 use crate::sink::Placed;
 use crate::write::PlainCopy;
 
@@ -27,11 +29,16 @@ impl<'a> Placement<'a> {
         let mut planner = Planner::default();
         let chosen = selection.chosen.iter();
         let placed: Vec<_> = chosen.clone().map(|one| Placed::plan(&mut planner, one)).collect();
-        let copied = selection.copied.iter().map(|(weight, _)| *weight);
-        let copies =
-            copied.clone().map(|weight| PlainCopy::plan(&mut planner, weight, None)).collect();
+        let copies = selection.copied.iter().map(|&(weight, reason)| {
+            // llama-quantize falls back to F16 where no block fits.
+            let is_fallback = selection.keys.is_some() && reason == Some(KeepReason::Width);
+            PlainCopy::plan(&mut planner, weight, is_fallback.then_some(FloatType::F16))
+        });
+        let copies = copies.collect();
 
         let mut sharding = Sharding::of(model);
+        sharding.keys.clone_from(&selection.keys);
+        let copied = selection.copied.iter().map(|(weight, _)| *weight);
         let mut weights = selection.matrices().map(|matrix| matrix.weight).chain(copied);
         if weights.any(|weight| weight.encoded.is_some()) {
             sharding.shards.iter_mut().for_each(|(_, metadata)| marks::remove_from(metadata));

@@ -8,6 +8,7 @@ use tensorbits_container::{Container, Destination, Model, Output, Overwrite};
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
 use crate::architecture::table::Table;
+use crate::convention::maker::Convention;
 use crate::convention::method;
 use crate::encode::{Encoding, choose_rule, common_unit, encode};
 use crate::engine::form::Activations;
@@ -26,6 +27,7 @@ use crate::selection::selector::{Decision, Selector};
 use crate::selection::verdict::EngineReport;
 use crate::sink::Sink;
 use crate::stream::workers::Stream;
+use crate::target::{Mix, Target};
 use crate::write::copy_all;
 
 /// The least SQNR that is accepted of a layer's NVFP4 experts under a tensor scale of 1. MXFP4 gives
@@ -38,6 +40,8 @@ const LEAST_EXPERT_SQNR_DB: f64 = 15.0;
 pub struct QuantizeOptions {
     /// The scheme to quantise to.
     pub scheme: Scheme,
+    /// For a GGUF file, the ending of a mix such as `q4_k_s`.
+    pub mix: Option<Mix>,
     /// The rule for scales. The default is `search` where the scheme has it.
     pub rule: Option<ScaleRule>,
     /// Shell patterns of tensors, or of modules above them, to keep as they are.
@@ -71,6 +75,7 @@ impl QuantizeOptions {
     pub fn new(scheme: Scheme) -> Self {
         Self {
             scheme,
+            mix: None,
             rule: None,
             skip: Vec::new(),
             include: Vec::new(),
@@ -113,7 +118,7 @@ pub struct QuantizeReport {
     pub files: FileReport,
 }
 
-/// Quantises a `.safetensors` file into another, or a model folder into a folder that engines
+/// Quantises a `.safetensors` or GGUF file into another, or a model folder into a folder that engines
 /// load.
 ///
 /// It runs in the current rayon pool. The destination appears whole or not at all.
@@ -126,7 +131,8 @@ pub fn quantize(
 }
 
 fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<QuantizeReport> {
-    let &QuantizeOptions { scheme, dry_run, .. } = options;
+    let &QuantizeOptions { scheme, mix, dry_run, .. } = options;
+    let target = Target { scheme, mix };
     let rule = choose_rule(scheme, options.rule)?;
     for one in options.uses.iter().map(|(_, scheme)| *scheme).chain([scheme]) {
         common_unit([one].into_iter())?;
@@ -145,18 +151,19 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     let is_bare = model.container == Container::BareFile;
     let Decision { selection, config: described, engines } = {
         let selector = Selector::new(&source, &table, is_bare, &choice)?;
-        selector.decide(scheme, options.engine, options.activations)?
+        selector.decide(target, options.engine, options.activations)?
     };
     let mut config = source.plain_config();
     if let Some(described) = &described {
         config.set(method::KEY, described);
     }
     let Placement { plan, placed, mut copies, payload } = Placement::new(&model, &selection)?;
+    let plan = plan.named(destination)?;
     let companions = companions(&model, &copy_rules)?;
     let overwrite = Overwrite { force: options.force, dry_run };
     let destination =
         Destination::new(destination, model.container, overwrite, &model, &plan, companions)?;
-    let mut result = SchemeReport::planned(scheme, rule, &selection, plan.file_bytes(), payload);
+    let mut result = SchemeReport::planned(target, rule, &selection, plan.file_bytes(), payload);
 
     if !dry_run {
         let bytes: u64 = source.weights.iter().map(|weight| weight.entry.bytes()).sum();
@@ -195,12 +202,20 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
         dry_run,
         source_bytes: model.file_bytes(),
         result,
-        unit_scale_experts: selection.chosen.iter().filter(|one| one.unit_tensor_scale).count(),
+        unit_scale_experts: selection
+            .chosen
+            .iter()
+            .filter(|one| one.unit_tensor_scale && !is_gguf(one))
+            .count(),
         engines,
         dropped: source.dropped.iter().map(|entry| entry.name.to_string()).collect(),
         left_out: destination.companions.left_out(),
         files: FileReport::of(&destination),
     })
+}
+
+fn is_gguf(chosen: &Chosen<'_>) -> bool {
+    chosen.form.convention == Convention::Gguf
 }
 
 /// The error of each matrix. It stops at a layer whose experts a tensor scale of 1 serves badly.
@@ -211,8 +226,14 @@ fn encode_all<'a>(
     encoding: impl Fn(usize) -> Encoding<'a>,
     stream: &Stream<'_>,
 ) -> Result<Vec<ErrorFigures>> {
-    let experts =
-        |one: &'a Chosen<'_>| experts_of(&one.matrix.name).filter(|_| one.unit_tensor_scale);
+    let experts = |one: &'a Chosen<'_>| {
+        let module = if is_gguf(one) {
+            Some(&*one.matrix.weight.name)
+        } else {
+            experts_of(&one.matrix.name)
+        };
+        module.filter(|_| one.unit_tensor_scale)
+    };
     // For each layer, how many of its experts' matrices remain, and the error of the others.
     let mut layers = HashMap::<_, (usize, ErrorFigures)>::new();
     for module in chosen.iter().filter_map(experts) {
@@ -229,7 +250,10 @@ fn encode_all<'a>(
         let sqnr_db = sum.sqnr_db();
         if *remaining == 0 && sqnr_db < LEAST_EXPERT_SQNR_DB {
             let module = module.into();
-            return Err(Error::ExpertsOutOfRange { engine: engine.name(), module, sqnr_db });
+            return Err(match is_gguf(&chosen[index]) {
+                true => Error::UnscaledOutOfRange { tensor: module, sqnr_db },
+                false => Error::ExpertsOutOfRange { engine: engine.name(), module, sqnr_db },
+            });
         }
         Ok(())
     })?;

@@ -10,14 +10,18 @@ use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 use crate::names::layer_of;
 use crate::selection::chosen::Selection;
 use crate::selection::reason::KeepReason;
+use crate::target::Target;
 
 /// The size and error of a model in one scheme.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct SchemeReport {
     /// The scheme.
-    #[serde(serialize_with = "as_text")]
+    #[serde(skip)]
     pub scheme: Scheme,
+    /// The scheme with its mix, if one was asked for. In JSON it is `scheme`.
+    #[serde(rename = "scheme", serialize_with = "as_text")]
+    pub target: Target,
     /// The rule that chose its scales.
     #[serde(serialize_with = "as_text")]
     pub rule: ScaleRule,
@@ -152,12 +156,13 @@ impl From<&ErrorFigures> for Loss {
 impl SchemeReport {
     /// A report with no error figures yet. `payload` is the bytes of all codes and scales.
     pub(crate) fn planned(
-        scheme: Scheme,
+        target: Target,
         rule: ScaleRule,
         selection: &Selection<'_>,
         output_bytes: u64,
         payload: u64,
     ) -> Self {
+        let scheme = target.scheme;
         let weights = selection.matrices().map(|matrix| matrix.len() as u64).sum();
         let matrices = selection.matrices().map(|m| (m.name.clone(), m.shape.clone())).collect();
         let kept = selection.kept().map(|(tensor, reason)| KeptTensor {
@@ -170,6 +175,7 @@ impl SchemeReport {
         let schemes = if is_mixed { own.collect() } else { Vec::new() };
         Self {
             scheme,
+            target,
             rule,
             output_bytes,
             weights,

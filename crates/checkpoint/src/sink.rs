@@ -3,9 +3,11 @@
 use tensorbits_container::{Output, OutputId, Planner, Window, byte_len};
 use tensorbits_quant::{DataType, Part, Parts, Scheme, TensorScale};
 
-use crate::convention::spelling::{Arrangement, SHAPE, Spelling, block_bytes, element_bits};
+use crate::convention::maker::Convention;
+use crate::convention::spelling::{Arrangement, GGUF, SHAPE, Spelling, block_bytes, element_bits};
 use crate::engine::form::Activations;
 use crate::error::Result;
+use crate::gguf;
 use crate::plain::blocks::flip_rows;
 use crate::retarget::stored_scheme;
 use crate::selection::chosen::Chosen;
@@ -25,6 +27,10 @@ pub(crate) struct Placed {
 impl Placed {
     pub(crate) fn plan(planner: &mut Planner, chosen: &Chosen<'_>) -> Self {
         let Chosen { matrix, form, .. } = chosen;
+        if form.convention == Convention::Gguf {
+            let (parts, bytes) = gguf::sink::place(planner, chosen);
+            return Self { spelling: &GGUF, parts, shape: None, input_scale: None, bytes };
+        }
         let scheme = stored_scheme(chosen);
         let spelling = Spelling::to_write(form.convention, scheme, form.is_packed());
         let shard = matrix.weight.entry.shard;
@@ -61,6 +67,9 @@ impl Sink<'_> {
         parts: Parts<&mut [u8], TensorScale>,
     ) -> Result<()> {
         let Placed { spelling, parts: ids, shape, .. } = self.placed;
+        if spelling.arrangement == Arrangement::Interleaved {
+            return gguf::sink::write(self.output, ids, self.chosen, piece, parts.slices());
+        }
         let stride = spelling.row_bytes(scheme, piece.width);
         let window = Window { stride, ..piece.elements(element_bits(scheme)) };
         if spelling.arrangement == Arrangement::Words {

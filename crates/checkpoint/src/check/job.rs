@@ -10,6 +10,7 @@ use crate::architecture::model::Architecture;
 use crate::architecture::table::Table;
 use crate::error::Result;
 use crate::finding::{Finding, FindingKind};
+use crate::gguf;
 use crate::monitor::Monitor;
 use crate::plain::source::Source;
 
@@ -43,6 +44,7 @@ pub fn check(source: impl AsRef<Path>, monitor: &Monitor) -> Result<CheckReport>
     findings.extend_from_slice(&source.findings);
     findings.extend(declaration::faults(&source, &architecture, monitor)?);
     findings.extend(declaration::fused_mismatches(&source));
+    findings.extend(gguf::faults::faults(&source));
     findings.extend(values::faults(&source, monitor)?);
     let is_unknown = |finding: &Finding| finding.kind == FindingKind::UnknownConvention;
     let (not_checked, findings) = findings.into_iter().partition(is_unknown);

@@ -58,7 +58,11 @@ impl<'a> Encoded<'a> {
         let Some(Scaling { parts, column_groups, .. }) = self.scaling() else {
             return vec![self.codes()];
         };
-        parts.iter().map(|(_, entry)| *entry).chain(*column_groups).collect()
+        let mut entries: Vec<_> =
+            parts.iter().map(|(_, entry)| *entry).chain(*column_groups).collect();
+        // In GGUF one tensor is several parts.
+        entries.dedup_by_key(|entry| &entry.name);
+        entries
     }
 
     /// The name of the scheme, whatever type the scales of a named one have, or of the elements.

@@ -28,6 +28,8 @@ pub enum Convention {
     Mistral,
     /// Meta's FP8, whose `quant_method` is `fbgemm_fp8`.
     Fbgemm,
+    /// The block types of llama.cpp.
+    Gguf,
 }
 
 impl Convention {
@@ -44,6 +46,7 @@ impl Convention {
             Self::ComfyUi => "comfyui",
             Self::Mistral => "mistral",
             Self::Fbgemm => "fbgemm",
+            Self::Gguf => "gguf",
         }
     }
 }

@@ -40,6 +40,8 @@ pub(crate) enum Arrangement {
     /// The first of two codes is in the high half of their byte, and the scales are in NVIDIA's
     /// 128×4 layout.
     Tiled,
+    /// One tensor holds all parts, block by block, as in GGUF.
+    Interleaved,
 }
 
 #[derive(Debug)]
@@ -96,6 +98,13 @@ const COMFY_BLOCKS: Spelling = Spelling {
     arrangement: Arrangement::Tiled,
     needs_word: true,
     ..spelling(Convention::ComfyUi, "", Ending("_scale"))
+};
+
+/// It is known by its container, and not by its names.
+pub(crate) const GGUF: Spelling = Spelling {
+    arrangement: Arrangement::Interleaved,
+    tensor_scale_kind: TensorScale::Multiplier,
+    ..spelling(Convention::Gguf, "", Ending(""))
 };
 
 /// In reading, the first one whose parts are all present applies.

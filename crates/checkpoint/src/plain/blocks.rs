@@ -10,6 +10,7 @@ use crate::convention::encoded::{Encoded, Scaling};
 use crate::convention::spelling::{Arrangement, block_bytes, element_bits};
 use crate::error::{Error, Result};
 use crate::finding::FindingKind;
+use crate::gguf;
 use crate::stream::cut::{Piece, as_matrix, unit_for};
 use crate::stream::workers::PartBuffers;
 
@@ -28,7 +29,11 @@ pub(crate) struct StoredBlocks<'a> {
 /// The least piece that can be read on its own.
 pub(crate) fn stored_unit(scaling: &Scaling<'_>) -> [usize; 2] {
     let [rows, columns] = unit_for([scaling.scheme]).expect("larger blocks are not recognised");
-    [if scaling.spelling.arrangement == Arrangement::Tiled { TILED_ROWS } else { rows }, columns]
+    match scaling.spelling.arrangement {
+        Arrangement::Tiled => [TILED_ROWS, columns],
+        Arrangement::Interleaved => [rows, gguf::read::type_of(scaling.scheme).block_len()],
+        _ => [rows, columns],
+    }
 }
 
 impl StoredBlocks<'_> {
@@ -86,6 +91,18 @@ impl StoredBlocks<'_> {
         into: &'b mut PartBuffers,
     ) -> Result<Parts<&'b mut [u8], TensorScale>> {
         let Scaling { scheme, spelling, parts, .. } = *self.scaling;
+        if spelling.arrangement == Arrangement::Interleaved {
+            let first_row = self.matrix * self.sides()[0];
+            let read = gguf::read::read_parts(
+                self.model.data(parts.codes),
+                scheme,
+                first_row,
+                piece,
+                into,
+            )?;
+            let tensor_scale = self.tensor_scale()?.or(read.tensor_scale);
+            return Ok(read.with_tensor_scale(tensor_scale));
+        }
         let sizes = block_bytes(scheme);
         let mut buffers = into.parts.iter_mut();
         let read = parts.try_map_buffers(|part, entry| -> Result<_> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tensorbits_container::{Entry, JsonObject, Model, natural_order};
+use tensorbits_container::{Container, Entry, JsonObject, Model, natural_order};
 use tensorbits_minifloat::{FloatType, Floats};
 use tensorbits_quant::{Scheme, float_type_of};
 
@@ -15,6 +15,7 @@ use crate::convention::method;
 use crate::convention::run_time::input_scale;
 use crate::error::Result;
 use crate::finding::{Finding, FindingKind};
+use crate::gguf;
 use crate::monitor::Monitor;
 use crate::names::module_of;
 
@@ -79,8 +80,10 @@ impl<'a> Source<'a> {
     }
 
     pub(crate) fn with_findings(model: &'a Model, monitor: &Monitor) -> Result<Self> {
-        let Contents { declared, encoded, plain, dropped, findings } =
-            Contents::of(model, monitor)?;
+        let Contents { declared, encoded, plain, dropped, findings } = match model.container {
+            Container::Gguf => gguf::contents::contents(model),
+            _ => Contents::of(model, monitor)?,
+        };
         let decoded_type = model.config.stated_type().unwrap_or(FloatType::Bf16);
         let stored = plain.into_iter().map(|entry| Weight::stored(model, entry));
         let decoded = encoded.into_iter().map(|encoded| Weight {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tensorbits_container::Keys;
+
 use super::layers::Member;
 use super::proposal::Proposal;
 use super::reason::KeepReason;
@@ -28,6 +30,8 @@ pub(crate) struct Selection<'a> {
     pub(crate) chosen: Vec<Chosen<'a>>,
     /// Every other weight, with the reason if it holds floats and has two or more axes.
     pub(crate) copied: Vec<(&'a Weight<'a>, Option<KeepReason>)>,
+    /// The keys of the output, if that is GGUF.
+    pub(crate) keys: Option<Keys>,
 }
 
 impl<'a> Selection<'a> {

@@ -14,7 +14,7 @@ pub(crate) struct Choice {
     pub(super) include: Patterns,
     pub(super) uses: Patterns,
     /// One for each of `uses`.
-    schemes: Vec<Scheme>,
+    pub(crate) schemes: Vec<Scheme>,
 }
 
 impl Choice {
@@ -37,7 +37,7 @@ impl Choice {
     }
 
     /// The last `use` pattern that matches, with its scheme.
-    pub(super) fn scheme_for(&self, tensor: &str) -> Option<(&str, &Scheme)> {
+    pub(crate) fn scheme_for(&self, tensor: &str) -> Option<(&str, &Scheme)> {
         let at = self.uses.patterns.iter().rposition(|pattern| matches(pattern, tensor))?;
         Some((self.uses.patterns[at].as_str(), &self.schemes[at]))
     }

@@ -38,6 +38,8 @@ pub enum KeepReason {
     Sibling,
     /// It belongs to a layer that only drafts tokens for speculative decoding.
     Draft,
+    /// It is one of the small tensors of a GGUF file that llama.cpp wants plain.
+    Delicate,
 }
 
 const EMBEDDINGS: &[&str] = &["embed", "relative_attention_bias", "shared", "wpe", "wte"];
@@ -107,6 +109,7 @@ impl fmt::Display for KeepReason {
             Self::UnknownArchitecture => "unknown architecture",
             Self::Width => "width or height is not a multiple of the block size",
             Self::Loader => "the engine cannot load or run it in this scheme",
+            Self::Delicate => "small, and kept by llama-quantize too",
             Self::Draft => "draft layer",
             Self::Sibling => "fused with a layer that is kept",
         })

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use tensorbits_container::Container;
 use tensorbits_quant::Scheme;
 
 use super::chosen::Selection;
@@ -22,13 +23,17 @@ use crate::engine::form::{Activations, Form};
 use crate::engine::name::{Engine, Verdict};
 use crate::engine::rules::Rules;
 use crate::error::{Error, Result};
+use crate::gguf;
 use crate::plain::source::Source;
+use crate::target::Target;
 
 /// A model's rules of selection, under any scheme.
 #[derive(Debug)]
 pub(crate) struct Selector<'a> {
     layers: Layers<'a>,
     choice: &'a Choice,
+    /// Whether the layers' inputs will be known, which changes some of GGUF's mixes.
+    pub(crate) has_statistics: bool,
 }
 
 /// What to write.
@@ -49,13 +54,19 @@ impl<'a> Selector<'a> {
     ) -> Result<Self> {
         choice.ensure_found_in(source)?;
         let architecture = Architecture::of(&source.model.config, table);
-        Ok(Self { layers: Layers::new(source, architecture, is_bare, choice)?, choice })
+        Ok(Self {
+            layers: Layers::new(source, architecture, is_bare, choice)?,
+            choice,
+            has_statistics: false,
+        })
     }
 
     pub(crate) fn ensure_expressible(&self, scheme: Scheme) -> Result<()> {
         let has_form =
             |scheme: &Scheme| Rules::of(Engine::BASELINE).forms(*scheme).next().is_some();
-        if self.layers.is_bare {
+        if self.is_gguf() {
+            return Ok(());
+        } else if self.layers.is_bare {
             return record::ensure_recordable(scheme);
         } else if has_form(&scheme) {
             return Ok(());
@@ -65,16 +76,35 @@ impl<'a> Selector<'a> {
     }
 
     /// What is quantised if no engine is chosen, whether or not they would all load it.
-    pub(crate) fn select(&self, scheme: Scheme) -> Selection<'a> {
-        Selection::of(&self.for_all_engines(scheme, None))
+    pub(crate) fn select(&self, target: Target) -> Result<Selection<'a>> {
+        if self.is_gguf() {
+            return gguf::select::select(
+                self.layers.source,
+                self.choice,
+                target,
+                self.has_statistics,
+            );
+        }
+        Ok(Selection::of(&self.for_all_engines(unmixed(target)?, None)))
+    }
+
+    fn is_gguf(&self) -> bool {
+        self.layers.source.model.container == Container::Gguf
     }
 
     pub(crate) fn decide(
         &self,
-        scheme: Scheme,
+        target: Target,
         engine: Option<Engine>,
         activations: Option<Activations>,
     ) -> Result<Decision<'a>> {
+        if self.is_gguf() {
+            gguf::select::ensure_no_engine(engine, activations)?;
+            let selection = self.select(target)?;
+            self.ensure_something(&selection)?;
+            return Ok(Decision { selection, config: None, engines: Vec::new() });
+        }
+        let scheme = unmixed(target)?;
         self.schemes(scheme).into_iter().try_for_each(|one| self.ensure_expressible(one))?;
         self.ensure_options_apply(scheme, engine, activations)?;
         let proposal = match engine {
@@ -293,4 +323,13 @@ impl<'a> Selector<'a> {
 
 fn listed(schemes: impl Iterator<Item = Scheme>) -> String {
     schemes.map(|scheme| scheme.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn unmixed(target: Target) -> Result<Scheme> {
+    match target.mix {
+        None => Ok(target.scheme),
+        Some(_) => {
+            Err(Error::invalid_option("scheme", target, "a mix needs a GGUF file as its source"))
+        }
+    }
 }

@@ -16,7 +16,7 @@ use crate::work::Work;
 /// The exit status is 1 if a fault is found, and else 3 if the convention is not supported.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// A .safetensors file, or a folder with config.json and safetensors weights
+    /// A .safetensors or .gguf file, or a folder with config.json and safetensors weights
     #[arg(value_name = "SRC")]
     source: PathBuf,
     #[command(flatten)]

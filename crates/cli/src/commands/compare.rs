@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use tensorbits::checkpoint::{
-    AgainstReport, CompareOptions, CompareReport, Comparison, KeepReason, compare, compare_against,
+    AgainstReport, CompareOptions, CompareReport, Comparison, KeepReason, Target, compare,
+    compare_against,
 };
-use tensorbits::quant::Scheme;
 
 use super::quantize::Choice;
 use crate::listing::{self, count, decibels, size, table};
@@ -21,12 +21,12 @@ const WORST: usize = 3;
 /// Measure the size and error of each scheme, in one pass and without writing a model
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// A .safetensors file, or a folder with config.json and safetensors weights
+    /// A .safetensors or .gguf file, or a folder with config.json and safetensors weights
     #[arg(value_name = "SRC")]
     source: PathBuf,
     /// The schemes to compare, with commas between them [default: all]
     #[arg(long, value_name = "SCHEME", value_delimiter = ',')]
-    to: Vec<Scheme>,
+    to: Vec<Target>,
     /// Measure this quantised model against SRC instead
     #[arg(long, value_name = "QUANTISED", conflicts_with_all = ["to", "plot", "skip", "include"])]
     against: Option<PathBuf>,
@@ -55,7 +55,7 @@ impl Arguments {
         }
         plot::refuse_sources(self.plot.as_deref(), [&self.source])?;
         let mut options = CompareOptions::default();
-        (options.schemes, options.skip, options.include) =
+        (options.targets, options.skip, options.include) =
             (self.to, self.choice.skip, self.choice.include);
         let report = self.work.run(|monitor| {
             options.monitor = monitor;
@@ -98,7 +98,7 @@ fn print(out: &mut Output, report: &CompareReport) -> io::Result<()> {
         let [bits, sqnr] = result.loss.map_or(["-".into(), "-".into()], |loss| {
             [format!("{:.2}", result.bits_per_weight), decibels(loss.sqnr_db)]
         });
-        let (scheme, rule) = (result.scheme.to_string(), result.rule.to_string());
+        let (scheme, rule) = (result.target.to_string(), result.rule.to_string());
         vec![scheme, rule, size(result.output_bytes), bits, sqnr, note]
     }));
     table(out, &rows, &[2, 3, 4])?;
@@ -106,7 +106,7 @@ fn print(out: &mut Output, report: &CompareReport) -> io::Result<()> {
     writeln!(out, "Worst tensors:")?;
     let rows = report.schemes.iter().flat_map(|Comparison { result, .. }| {
         result.worst(WORST).into_iter().enumerate().map(|(rank, (name, sqnr_db))| {
-            let scheme = if rank == 0 { result.scheme.to_string() } else { String::new() };
+            let scheme = if rank == 0 { result.target.to_string() } else { String::new() };
             vec![scheme, decibels(sqnr_db), name.into()]
         })
     });

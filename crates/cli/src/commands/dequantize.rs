@@ -16,13 +16,13 @@ use crate::work::Work;
 /// Turn a quantised file or model folder back into a plain one
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// A .safetensors file, or a folder with config.json and safetensors weights
+    /// A .safetensors or .gguf file, or a folder with config.json and safetensors weights
     #[arg(value_name = "SRC")]
     source: PathBuf,
     /// The file or folder to write
     #[arg(value_name = "DST")]
     destination: PathBuf,
-    /// The type to decode to [default: the model's, else bf16]
+    /// The type to decode to [default: the model's, else bf16; float32 for GGUF]
     #[arg(long, ignore_case = true, value_parser = dtype_parser())]
     dtype: Option<FloatType>,
     #[command(flatten)]

@@ -12,7 +12,7 @@ use crate::output::{Output, printable};
 /// List the tensors of a file or model folder, and say how it is quantised
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// A .safetensors file, or a folder with config.json and safetensors weights
+    /// A .safetensors or .gguf file, or a folder with config.json and safetensors weights
     #[arg(value_name = "SRC")]
     source: PathBuf,
     /// Print every tensor as JSON

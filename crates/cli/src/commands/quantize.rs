@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::Context;
 use tensorbits::checkpoint::{
-    Activations, Engine, Error, QuantizeOptions, QuantizeReport, quantize,
+    Activations, Engine, Error, QuantizeOptions, QuantizeReport, Target, quantize,
 };
 use tensorbits::quant::{ScaleRule, Scheme};
 
@@ -15,19 +15,20 @@ use crate::listing::{self, count, decibels, fold, size, table};
 use crate::output::{Output, printable};
 use crate::work::Work;
 
-/// Quantise a safetensors file or a model folder
+/// Quantise a safetensors file, a model folder or a GGUF file
 #[derive(Debug, clap::Args)]
 pub(crate) struct Arguments {
-    /// A .safetensors file, or a folder with config.json and safetensors weights
+    /// A .safetensors or .gguf file, or a folder with config.json and safetensors weights
     #[arg(value_name = "SRC")]
     source: PathBuf,
     /// The file or folder to write
     #[arg(value_name = "DST")]
     destination: PathBuf,
     /// mxfp4, mxfp6, mxfp8, nvfp4, fp8_tensor, fp8_channel, fp8_block, int4, int4_g64, int4_g32 or
-    /// int8; for a file also mxfp6_e3m2, mxfp8_e5m2 or mxint8
+    /// int8; for a file also mxfp6_e3m2, mxfp8_e5m2 or mxint8; for GGUF q8_0, q6_k, q5_k_m, q5_k_s, q5_0,
+    /// q4_k_m, q4_k_s, q4_0, iq4_nl, iq4_xs, mxfp4 or nvfp4
     #[arg(long, value_name = "SCHEME")]
-    to: Scheme,
+    to: Target,
     /// Write the best folder for transformers, vllm or sglang [default: one that none of them loads
     /// wrongly]
     #[arg(long = "for", value_name = "ENGINE", value_parser = parsed::<Engine>)]
@@ -88,7 +89,8 @@ fn pattern_and_scheme(text: &str) -> anyhow::Result<(String, Scheme)> {
 
 impl Arguments {
     pub(crate) fn run(self, out: &mut Output) -> anyhow::Result<()> {
-        let mut options = QuantizeOptions::new(self.to);
+        let mut options = QuantizeOptions::new(self.to.scheme);
+        options.mix = self.to.mix;
         options.rule = self.scale;
         options.dry_run = self.dry_run;
         options.bare = self.bare;
@@ -141,7 +143,7 @@ fn print_plan(out: &mut Output, report: &QuantizeReport) -> anyhow::Result<()> {
         if *dry_run { "Would quantise" } else { "Quantised" },
         count(result.quantized.len(), "tensor"),
         count(result.weights, "weight"),
-        result.scheme,
+        result.target,
         result.rule,
         if *dry_run { ":" } else { "" },
     )?;

@@ -119,7 +119,7 @@ fn labels(schemes: &[Line<'_>], axis: Axis) -> Vec<String> {
         Some(Label {
             at: [RIGHT, axis.y(line.layers.last()?.sqnr_db)],
             colour,
-            name: line.result.scheme.to_string(),
+            name: line.result.target.to_string(),
             figures: format!("{:.2} bits, {sqnr_db:.1} dB", line.result.bits_per_weight),
         })
     });
