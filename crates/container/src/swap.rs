@@ -73,10 +73,15 @@ impl Swap<'_> {
     }
 
     pub(crate) fn is_unfinished(self) -> bool {
-        // The config, or the first part of a split GGUF model, is the last file to leave.
-        let mut staged = fs::read_dir(self.0.join(NEW)).into_iter().flatten().flatten();
-        let holds_file = staged.any(|entry| !entry.path().is_dir());
-        self.0.join(JOURNAL).is_file() && holds_file
+        // The config, or the first part of a split GGUF model, is the last file to be moved in.
+        let is_last_staged = |journal: Journal| {
+            journal.added.last().is_some_and(|(name, _)| self.0.join(NEW).join(name).exists())
+        };
+        self.0.join(JOURNAL).is_file() && self.journal().ok().is_none_or(is_last_staged)
+    }
+
+    fn journal(self) -> io::Result<Journal> {
+        Ok(serde_json::from_slice(&fs::read(self.0.join(JOURNAL))?)?)
     }
 
     /// Puts the earlier model back if the moves were begun and not finished. It may itself be
@@ -85,7 +90,7 @@ impl Swap<'_> {
         if !self.is_unfinished() {
             return Ok(());
         }
-        let Journal { removed, added } = serde_json::from_slice(&fs::read(self.0.join(JOURNAL))?)?;
+        let Journal { removed, added } = self.journal()?;
         let is_inside = |name: &Path| {
             name.components().all(|part| matches!(part, Component::Normal(_)))
                 && name.ancestors().skip(1).all(|above| !self.in_folder(above).is_symlink())
