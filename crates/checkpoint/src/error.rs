@@ -186,6 +186,20 @@ pub enum Error {
         /// Whether the only objection is that such a model was never tried in it.
         untried: bool,
     },
+    /// The statistics of a matrix's inputs are unusable, as when the model's activations overflow.
+    #[error("cannot calibrate `{tensor}`: {source}")]
+    Solver {
+        /// The matrix.
+        tensor: String,
+        /// The solver's error.
+        source: Box<tensorbits_solver::SolverError>,
+    },
+    /// Static activations were asked for, and calibration does not see this matrix's inputs.
+    #[error("`{0}` needs a scale for its inputs, and there are no statistics of them")]
+    NoInputScale(String),
+    /// As [`Cancelled`](Self::Cancelled), but calibration has saved its work in this folder.
+    #[error("interrupted; the same command goes on from the work that is saved in {0}")]
+    Interrupted(PathBuf),
     /// The quantiser refused a tensor.
     #[error("tensor `{tensor}`: {source}")]
     Quant {
@@ -243,6 +257,7 @@ impl Error {
     pub fn hint(&self) -> Option<Hint> {
         Some(match self {
             Self::Damaged(finding) => *finding.hint.clone()?,
+            Self::NoInputScale(name) => Hint::new("{} keeps it as it is", "skip", Some(name)),
             Self::NoTokenizer(_) => Hint::new("name one with {}", "tokenizer", Some("FILE")),
             Self::TooLargeToSample { .. } => Hint::new("give text with {}", "text", Some("FILE")),
             Self::LinkLeadsOut { .. } => {

@@ -4,6 +4,7 @@
 // A `mod.rs` only lists its files, so that no two files import each other in a circle.
 mod against;
 mod architecture;
+mod calibrate;
 mod check;
 mod compare;
 mod config;
@@ -22,6 +23,7 @@ mod monitor;
 mod names;
 mod placement;
 mod plain;
+mod provenance;
 mod quantize;
 mod report;
 mod retarget;
@@ -32,6 +34,10 @@ mod target;
 mod write;
 
 pub use against::{AgainstReport, TensorDifference, compare_against};
+pub use calibrate::options::{Calibration, CalibrationText};
+pub use calibrate::report::{
+    CalibrationNotes, CalibrationReport, CalibrationSource, HeldBack, ModuleLoss,
+};
 pub use check::job::{CheckReport, check};
 pub use compare::{CompareOptions, CompareReport, Comparison, compare};
 pub use convention::maker::Convention;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 
-/// How far a call has come, in bytes of the source.
+/// How far a call has come, in bytes of the source. Bytes that are calibrated count many times.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
     /// Bytes dealt with so far.

@@ -1,13 +1,19 @@
 //! Quantising a model.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use tensorbits_container::{Container, Destination, Model, Output, Overwrite};
 use tensorbits_quant::{ErrorFigures, ScaleRule, Scheme};
 
 use crate::architecture::table::Table;
+use crate::calibrate::job::Job;
+use crate::calibrate::options::Calibration;
+use crate::calibrate::report::CalibrationReport;
+use crate::calibrate::writer::{Writer, request_for};
 use crate::convention::maker::Convention;
 use crate::convention::method;
 use crate::encode::{Encoding, choose_rule, common_unit, encode};
@@ -19,6 +25,7 @@ use crate::monitor::Monitor;
 use crate::names::{experts_of, split_leaf};
 use crate::placement::Placement;
 use crate::plain::source::{Source, open_model};
+use crate::provenance::describe_origin;
 use crate::report::SchemeReport;
 use crate::retarget::stored_scheme;
 use crate::selection::chosen::Chosen;
@@ -54,6 +61,11 @@ pub struct QuantizeOptions {
     pub engine: Option<Engine>,
     /// What the config asks of the layers' inputs. The default is what the engine runs fastest.
     pub activations: Option<Activations>,
+    /// Chooses codes and scales for the model's inputs. It takes far longer, and loses far less.
+    pub calibration: Option<Calibration>,
+    /// The source's `OWNER/NAME` on the hub, for the output's card. It is known without this for a
+    /// source in the hub's cache.
+    pub base_model: Option<String>,
     /// A table of architectures to use in place of the built-in one.
     pub architectures: Option<PathBuf>,
     /// Plans from the headers alone, and writes nothing.
@@ -82,6 +94,8 @@ impl QuantizeOptions {
             uses: Vec::new(),
             engine: None,
             activations: None,
+            calibration: None,
+            base_model: None,
             architectures: None,
             dry_run: false,
             bare: false,
@@ -90,6 +104,36 @@ impl QuantizeOptions {
             force: false,
             monitor: Monitor::default(),
         }
+    }
+
+    fn ensure_suits_calibration(&self, rule: ScaleRule) -> Result<()> {
+        match self.calibration {
+            None if self.activations == Some(Activations::Static) => {
+                let problem = "their scales come from calibration, which was not asked for";
+                Err(Error::invalid_option("activations", "static", problem))
+            }
+            Some(_) if rule != choose_rule(self.scheme, None)? => {
+                Err(Error::invalid_option("scale", rule, "calibration chooses the scales"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The options that decide the output's tensors, without any local path.
+    fn recipe(&self, rule: ScaleRule, calibration: Option<&CalibrationReport>) -> Value {
+        let uses = self.uses.iter().map(|(pattern, scheme)| format!("{pattern}={scheme}"));
+        json!({
+            "scheme": self.scheme.to_string(),
+            "scale": rule.name(),
+            "engine": self.engine.map(Engine::name),
+            "activations": self.activations,
+            "skip": self.skip,
+            "include": self.include,
+            "use": uses.collect::<Vec<_>>(),
+            "calibration": calibration.map(|of| {
+                json!({"source": of.source, "tokens": of.tokens, "rotated": of.rotated})
+            }),
+        })
     }
 }
 
@@ -104,6 +148,10 @@ pub struct QuantizeReport {
     /// The output's size and error, and each matrix's fate.
     #[serde(flatten)]
     pub result: SchemeReport,
+    /// What calibration did. With it, `result` has no error figures: calibrated weights stray from
+    /// their sources on purpose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<CalibrationReport>,
     /// How many NVFP4 expert weights have a tensor scale of 1, the only one that transformers
     /// loads right.
     pub unit_scale_experts: usize,
@@ -137,9 +185,7 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     for one in options.uses.iter().map(|(_, scheme)| *scheme).chain([scheme]) {
         common_unit([one].into_iter())?;
     }
-    if options.activations == Some(Activations::Static) {
-        return Err(Error::invalid_option("activations", "static", "it needs calibration"));
-    }
+    options.ensure_suits_calibration(rule)?;
     let choice = Choice::new(&options.skip, &options.include, &options.uses)?;
     let table = Table::open(options.architectures.as_deref())?;
     let copy_rules = copy_rules(&options.copy, options.follow_links)?;
@@ -150,7 +196,8 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     let source = readable_source(&model, &options.monitor)?;
     let is_bare = model.container == Container::BareFile;
     let Decision { selection, config: described, engines } = {
-        let selector = Selector::new(&source, &table, is_bare, &choice)?;
+        let mut selector = Selector::new(&source, &table, is_bare, &choice)?;
+        selector.has_statistics = options.calibration.is_some();
         selector.decide(target, options.engine, options.activations)?
     };
     let mut config = source.plain_config();
@@ -159,7 +206,14 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
     }
     let Placement { plan, placed, mut copies, payload } = Placement::new(&model, &selection)?;
     let plan = plan.named(destination)?;
-    let companions = companions(&model, &copy_rules)?;
+    let calibrated = options.calibration.iter().flat_map(|_| &selection.chosen);
+    let requests = calibrated.map(request_for).collect::<Result<Vec<_>>>()?;
+    let job = options.calibration.as_ref().map(|how| Job::prepare(&source, &requests, how));
+    let job = job.transpose()?;
+    let mut calibration = job.as_ref().map(Job::planned);
+    let mut companions = companions(&model, &copy_rules)?;
+    let recipe = options.recipe(rule, calibration.as_ref());
+    describe_origin(&model, options.base_model.as_deref(), &recipe, &mut companions)?;
     let overwrite = Overwrite { force: options.force, dry_run };
     let destination =
         Destination::new(destination, model.container, overwrite, &model, &plan, companions)?;
@@ -167,15 +221,29 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
 
     if !dry_run {
         let bytes: u64 = source.weights.iter().map(|weight| weight.entry.bytes()).sum();
-        let stream = Stream::start(&options.monitor, bytes + destination.companions.bytes())?;
+        let work = bytes + destination.companions.bytes() + job.as_ref().map_or(0, |job| job.cost);
+        let stream = Stream::start(&options.monitor, work)?;
         let output = Output::create(plan, &destination)?;
-        let encoding = |index: usize| {
+        // Calibrated experts are still measured without data, to see if a tensor scale of 1 will do.
+        let is_calibrated = |index: usize| job.as_ref().is_some_and(|job| job.covered[index]);
+        let is_encoded = |&at: &usize| !is_calibrated(at) || selection.chosen[at].unit_tensor_scale;
+        let indexes: Vec<_> = (0..selection.chosen.len()).filter(is_encoded).collect();
+        let data_free = match job {
+            Some(_) => indexes.iter().map(|&index| selection.chosen[index].clone()).collect(),
+            None => Cow::from(&selection.chosen),
+        };
+        let encoding = |at: usize| {
+            let index = indexes[at];
             let chosen @ Chosen { form, .. } = &selection.chosen[index];
             let sink = Sink { output: &output, placed: &placed[index], chosen };
             // A scheme from `uses` takes the rule that was asked for only if it has it.
             let asked = options.rule.filter(|rule| form.scheme.supports(*rule));
             let rule = choose_rule(form.scheme, asked).unwrap_or(rule);
-            Encoding { scheme: stored_scheme(chosen), rule, sink: Some(sink) }
+            Encoding {
+                scheme: stored_scheme(chosen),
+                rule,
+                sink: (!is_calibrated(index)).then_some(sink),
+            }
         };
         for (copy, (weight, _)) in copies.iter_mut().zip(&selection.copied) {
             // Buffers, such as masks, may hold infinities on purpose.
@@ -187,21 +255,30 @@ fn run(source: &Path, destination: &Path, options: &QuantizeOptions) -> Result<Q
             || {
                 encode_all(
                     options.engine.unwrap_or(Engine::BASELINE),
-                    &selection.chosen,
+                    &data_free,
                     encoding,
                     &stream,
                 )
             },
             || copy_all(&copies, &output, &stream),
         );
-        result.set_figures(encoded?);
+        let figures = encoded?;
         copied.map_err(Error::suggesting_skip)?;
-        output.commit(&config, |bytes| stream.advance(bytes))?;
+        let commit = |output: Output<'_>| output.commit(&config, |bytes| stream.advance(bytes));
+        if let Some(job) = job {
+            let writer =
+                Writer { output, chosen: &selection.chosen, placed: &placed, copies: &copies };
+            calibration = Some(writer.finish(job, destination.path(), &stream, commit)?);
+        } else {
+            result.set_figures(figures);
+            commit(output)?;
+        }
     }
     Ok(QuantizeReport {
         dry_run,
         source_bytes: model.file_bytes(),
         result,
+        calibration,
         unit_scale_experts: selection
             .chosen
             .iter()

@@ -1,5 +1,6 @@
 //! The tensorbits command line: arguments in, results out, and no numerics of its own.
 
+mod calibration;
 mod commands;
 mod failure;
 mod files;

@@ -164,7 +164,9 @@ fn no_foreign_file_changes_or_leaks_and_no_model_is_mixed_or_lost() {
         assert_eq!(contents(&model), contents(&new));
         let source_files = files(&source);
         for (name, (mode, bytes)) in &model {
-            let allowed = source_files[name].0 & old.get(name).map_or(0o777, |file| file.0);
+            // The record of the recipe has no counterpart in the source.
+            let mode_in = |files: &Files| files.get(name).map_or(0o777, |file| file.0);
+            let allowed = mode_in(&source_files) & mode_in(&old);
             assert_eq!(mode & !allowed, 0, "{name:?}");
             assert!(!String::from_utf8_lossy(bytes).contains(SECRET));
         }

@@ -85,7 +85,10 @@ impl<'a> Output<'a> {
         for (name, companion) in &companions.files {
             let file = self.create_file(name, 0, Access::ANY)?;
             match &companion.content {
-                Some(content) => file.write_at(0, content)?,
+                Some(content) => {
+                    file.write_at(0, content)?;
+                    advance(content.len() as u64)?;
+                }
                 None => OpenFile::open(&source.path.join(name))?.each_chunk(|offset, bytes| {
                     file.write_at(offset, bytes)?;
                     advance(bytes.len() as u64)

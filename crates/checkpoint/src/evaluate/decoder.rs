@@ -66,12 +66,6 @@ impl<'a> Decoder<'a> {
         Model { config: &self.config, weights: self, precision }
     }
 
-    /// Whether a tensor is one of [`Config::tensors`].
-    #[allow(dead_code, reason = "calibration will use it")]
-    pub(crate) fn has(&self, id: TensorId) -> bool {
-        self.matrices.contains_key(&id)
-    }
-
     /// Where one of [`Config::tensors`] is stored.
     pub(crate) fn matrix(&self, id: TensorId) -> &Matrix<'a> {
         &self.matrices[&id]

@@ -20,7 +20,7 @@ fn sorted(names: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
     names
 }
 
-const REWRITTEN: [&str; 2] = ["config.json", "model.safetensors"];
+const REWRITTEN: [&str; 3] = ["config.json", "model.safetensors", "tensorbits.json"];
 
 #[test]
 fn what_loaders_and_readers_need_goes_along_and_all_else_is_named() {
@@ -90,7 +90,10 @@ fn what_loaders_and_readers_need_goes_along_and_all_else_is_named() {
     assert_eq!(sorted(&report.left_out), sorted(private.iter().chain(&[".git"])));
     options.dry_run = true;
     assert_eq!(bench.quantize_with(&model, &options).unwrap().1.left_out, report.left_out);
-    assert_eq!(files_in(&bench.decode_to(&output, None).unwrap()), files_in(&output));
+    assert_eq!(
+        files_in(&bench.decode_to(&output, None).unwrap()),
+        sorted(needed.iter().chain(&REWRITTEN[..2]))
+    );
 }
 
 #[test]
@@ -151,7 +154,10 @@ fn links_are_followed_only_inside_the_model_and_its_cache_entry() {
     let mut options = QuantizeOptions::new(Scheme::MXFP4);
     options.copy = vec!["tokenizer.*".into()];
     let (output, report) = bench.quantize_with(&model, &options).unwrap();
-    assert_eq!(files_in(&output), ["config.json", "merges.txt", "model.safetensors", "vocab.txt"]);
+    assert_eq!(
+        files_in(&output),
+        sorted(["README.md", "merges.txt", "vocab.txt"].iter().chain(&REWRITTEN))
+    );
     assert!(
         ["circle", "tokenizer.model"]
             .iter()

@@ -1,5 +1,6 @@
 //! The public calls, on models that the tests build with the `safetensors` crate.
 
+mod calibrate;
 mod check;
 mod companions;
 mod conventions;

@@ -15,7 +15,7 @@ use crate::output::Output;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
-    Quantize(quantize::Arguments),
+    Quantize(Box<quantize::Arguments>),
     Dequantize(dequantize::Arguments),
     Inspect(inspect::Arguments),
     Check(check::Arguments),

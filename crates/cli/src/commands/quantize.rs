@@ -10,6 +10,7 @@ use tensorbits::checkpoint::{
 };
 use tensorbits::quant::{ScaleRule, Scheme};
 
+use crate::calibration;
 use crate::files::{self, Files};
 use crate::listing::{self, count, decibels, fold, size, table};
 use crate::output::{Output, printable};
@@ -33,8 +34,8 @@ pub(crate) struct Arguments {
     /// wrongly]
     #[arg(long = "for", value_name = "ENGINE", value_parser = parsed::<Engine>)]
     engine: Option<Engine>,
-    /// Whether engines quantise the layers' inputs too: none or dynamic [default: dynamic for 8-bit
-    /// schemes in vllm and sglang, and where experts need it]
+    /// Whether engines quantise the layers' inputs too: none, dynamic, or static with calibration
+    /// [default: dynamic for 8-bit schemes in vllm and sglang, and where experts need it]
     #[arg(long, value_name = "KIND", value_parser = parsed::<Activations>)]
     activations: Option<Activations>,
     /// Give the layers that match another scheme, as in '*.experts.*=nvfp4'
@@ -46,6 +47,10 @@ pub(crate) struct Arguments {
     scale: Option<ScaleRule>,
     #[command(flatten)]
     choice: Choice,
+    /// The source's name on the hub, for the output's card [default: the name that its place in the
+    /// hub's cache gives]
+    #[arg(long, value_name = "OWNER/NAME")]
+    base_model: Option<String>,
     /// Take the table of architectures from this file, as `cargo xtask engines` writes it
     #[arg(long, value_name = "FILE")]
     architectures: Option<PathBuf>,
@@ -62,6 +67,8 @@ pub(crate) struct Arguments {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    calibration: calibration::Flags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -102,7 +109,10 @@ impl Arguments {
         options.engine = self.engine;
         options.activations = self.activations;
         options.architectures = self.architectures;
-        let report = self.work.run(|monitor| {
+        options.base_model = self.base_model;
+        options.calibration = self.calibration.calibration();
+        let work = if options.calibration.is_some() { self.work.lengthy() } else { self.work };
+        let report = work.run(|monitor| {
             options.monitor = monitor;
             quantize(&self.source, &self.destination, &options)
         })?;
@@ -127,6 +137,9 @@ impl Arguments {
         } else if let (Some(loss), [(name, worst)]) = (result.loss, &result.worst(1)[..]) {
             let (overall, worst) = (decibels(loss.sqnr_db), decibels(*worst));
             writeln!(out, "SQNR {overall} overall; worst tensor {} at {worst}", printable(name))?;
+        }
+        if let Some(calibrated) = &report.calibration {
+            calibration::print(out, calibrated, result.quantized.len(), report.dry_run)?;
         }
         for engine in &report.engines {
             writeln!(out, "{}", printable(&engine.to_string()))?;
