@@ -36,7 +36,10 @@ mod _native {
     #[pymodule_export]
     use crate::{
         array::view_capsule,
-        checkpoint::{dequantize_checkpoint, quantize_checkpoint},
+        checkpoint::jobs::{
+            check_checkpoint, compare_checkpoint, dequantize_checkpoint, evaluate_checkpoint,
+            inspect_checkpoint, quantize_checkpoint,
+        },
         codec::{decode, encode},
         diff::{Diff, diff},
         layout::{from_layout, to_layout},

@@ -9,7 +9,15 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support import MODEL, normal, same
-from tensorbits import dequantize_checkpoint, quantize, quantize_checkpoint
+from tensorbits import (
+    check_checkpoint,
+    compare_checkpoint,
+    dequantize_checkpoint,
+    evaluate_checkpoint,
+    inspect_checkpoint,
+    quantize,
+    quantize_checkpoint,
+)
 
 NAME = "model.layers.0.mlp.down_proj.weight"
 
@@ -65,6 +73,48 @@ def test_selection_in_a_dry_run(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_every_operation_of_the_program(tmp_path):
+    small = tmp_path / "small"
+    report = quantize_checkpoint(
+        MODEL, small, "fp8_channel", engine="vllm", use={"*.down_proj": "int4"}
+    )
+    assert {entry["engine"]: entry["verdict"] for entry in report["engines"]}["vllm"] == "loads"
+    schemes = {tensor["scheme"] for tensor in inspect_checkpoint(small)["tensors"]}
+    assert schemes == {None, "fp8_channel", "int4"}
+    assert check_checkpoint(small)["findings"] == []
+    against = compare_checkpoint(MODEL, against=small)
+    assert against["sqnr_db"] == pytest.approx(report["sqnr_db"], abs=0.05)
+    coarse, fine = compare_checkpoint(MODEL, ["mxfp4", "mxfp8"])["schemes"]
+    assert coarse["sqnr_db"] < fine["sqnr_db"]
+    quantized, same_model = evaluate_checkpoint(MODEL, [small, MODEL], tokens=64)["models"]
+    assert quantized["kl"] > 0 and same_model["kl"] == pytest.approx(0, abs=1e-9)
+
+
+def test_calibration(tmp_path):
+    report = quantize_checkpoint(MODEL, tmp_path / "small", "nvfp4", calibrate=True, tokens=1024)
+    assert report["calibration"] and check_checkpoint(tmp_path / "small")["findings"] == []
+    with pytest.raises(ValueError, match="calibrate=True"):
+        quantize_checkpoint(MODEL, tmp_path / "other", "nvfp4", tokens=1024)
+
+
+def test_more_shards_than_may_be_open(tmp_path):
+    resource = pytest.importorskip("resource")
+    model = tmp_path / "model"
+    model.mkdir()
+    shards = {NAME.replace("0", str(n)): f"model-{n:05}-of-00163.safetensors" for n in range(163)}
+    for name, file in shards.items():
+        save_file({name: normal(2, 32)}, model / file)
+    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    (model / "config.json").write_text('{"model_type": "llama"}')
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        report = quantize_checkpoint(model, tmp_path / "small", "mxfp4")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(report["quantized"]) == 163
+
+
 def test_errors(source, tmp_path):
     target = tmp_path / "out.safetensors"
     with pytest.raises(FileNotFoundError, match="missing"):
@@ -74,7 +124,7 @@ def test_errors(source, tmp_path):
     with pytest.raises(TypeError, match="progress"):
         quantize_checkpoint(source, target, "mxfp4", progress=True)
     quantize_checkpoint(source, target, "mxfp4")
-    with pytest.raises(FileExistsError, match="already exists"):
+    with pytest.raises(FileExistsError, match="already exists; use force=True"):
         quantize_checkpoint(source, target, "mxfp8")
     assert quantize_checkpoint(source, target, "mxfp8", force=True)["scheme"] == "mxfp8_e4m3"
 

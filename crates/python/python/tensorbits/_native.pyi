@@ -20,14 +20,18 @@ __all__ = [
     "_cast_from_f6",
     "_cast_to_f6",
     "_view_capsule",
+    "check_checkpoint",
     "check_mma",
+    "compare_checkpoint",
     "decode",
     "dequantize_checkpoint",
     "diff",
     "dot",
     "encode",
+    "evaluate_checkpoint",
     "from_layout",
     "get_num_threads",
+    "inspect_checkpoint",
     "matmul",
     "mma",
     "pack",
@@ -42,6 +46,8 @@ __all__ = [
 _Type: TypeAlias = str | type | np.dtype[Any] | Any
 _Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 _Path: TypeAlias = str | PathLike[str]
+_Patterns: TypeAlias = str | Iterable[str] | None
+_Progress: TypeAlias = Callable[[int, int], object] | None
 _Bytes: TypeAlias = NDArray[np.uint8]
 _Floats: TypeAlias = NDArray[np.floating[Any]]
 _Operand: TypeAlias = ArrayLike | Quantized
@@ -352,19 +358,55 @@ def quantize_checkpoint(
     scheme: str | Scheme,
     scale: str | None = None,
     *,
-    skip: str | Iterable[str] | None = None,
-    include: str | Iterable[str] | None = None,
+    engine: str | None = None,
+    activations: str | None = None,
+    skip: _Patterns = None,
+    include: _Patterns = None,
+    use: dict[str, str | Scheme] | None = None,
+    calibrate: bool = False,
+    text: _Path | None = None,
+    tokens: int | None = None,
+    tokenizer: _Path | None = None,
+    statistics: _Path | None = None,
+    base_model: str | None = None,
+    copy: _Patterns = None,
+    follow_links: bool = False,
+    bare: bool = False,
     dry_run: bool = False,
     force: bool = False,
-    progress: Callable[[int, int], object] | None = None,
+    progress: _Progress = None,
 ) -> dict[str, Any]: ...
 def dequantize_checkpoint(
     src: _Path,
     dst: _Path,
     dtype: _Type | None = None,
     *,
+    copy: _Patterns = None,
+    follow_links: bool = False,
     force: bool = False,
-    progress: Callable[[int, int], object] | None = None,
+    progress: _Progress = None,
+) -> dict[str, Any]: ...
+def inspect_checkpoint(src: _Path) -> dict[str, Any]: ...
+def check_checkpoint(src: _Path, *, progress: _Progress = None) -> dict[str, Any]: ...
+def compare_checkpoint(
+    src: _Path,
+    schemes: str | Scheme | Iterable[str | Scheme] | None = None,
+    *,
+    against: _Path | None = None,
+    skip: _Patterns = None,
+    include: _Patterns = None,
+    progress: _Progress = None,
+) -> dict[str, Any]: ...
+def evaluate_checkpoint(
+    original: _Path,
+    model: _Path | Iterable[_Path],
+    *,
+    text: _Path | None = None,
+    tokens: int | None = None,
+    window: int | None = None,
+    tokenizer: _Path | None = None,
+    exact: bool = False,
+    progress: _Progress = None,
 ) -> dict[str, Any]: ...
 def set_num_threads(count: int) -> None: ...
 def get_num_threads() -> int: ...

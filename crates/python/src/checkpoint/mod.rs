@@ -1,0 +1,4 @@
+//! Models in files.
+
+pub(crate) mod jobs;
+mod watch;
