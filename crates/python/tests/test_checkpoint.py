@@ -87,12 +87,14 @@ def test_every_operation_of_the_program(tmp_path):
     coarse, fine = compare_checkpoint(MODEL, ["mxfp4", "mxfp8"])["schemes"]
     assert coarse["sqnr_db"] < fine["sqnr_db"]
     quantized, same_model = evaluate_checkpoint(MODEL, [small, MODEL], tokens=64)["models"]
-    assert quantized["kl"] > 0 and same_model["kl"] == pytest.approx(0, abs=1e-9)
+    assert quantized["kl"] > 0
+    assert same_model["kl"] == pytest.approx(0, abs=1e-9)
 
 
 def test_calibration(tmp_path):
     report = quantize_checkpoint(MODEL, tmp_path / "small", "nvfp4", calibrate=True, tokens=1024)
-    assert report["calibration"] and check_checkpoint(tmp_path / "small")["findings"] == []
+    assert report["calibration"]
+    assert check_checkpoint(tmp_path / "small")["findings"] == []
     with pytest.raises(ValueError, match="calibrate=True"):
         quantize_checkpoint(MODEL, tmp_path / "other", "nvfp4", tokens=1024)
 

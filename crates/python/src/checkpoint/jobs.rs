@@ -59,7 +59,7 @@ pub(crate) fn quantize_checkpoint<'py>(
     py: Python<'py>,
     src: PathBuf,
     dst: PathBuf,
-    scheme: &Bound<'py, PyAny>,
+    scheme: AnyTarget,
     scale: Option<&str>,
     engine: Option<&str>,
     activations: Option<&str>,
@@ -79,12 +79,8 @@ pub(crate) fn quantize_checkpoint<'py>(
     force: bool,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let target = match scheme.extract::<&str>() {
-        Ok(name) => parse(name)?,
-        Err(_) => Target { scheme: scheme.extract::<AnyScheme>()?.0, mix: None },
-    };
-    let mut options = QuantizeOptions::new(target.scheme);
-    options.mix = target.mix;
+    let mut options = QuantizeOptions::new(scheme.0.scheme);
+    options.mix = scheme.0.mix;
     options.rule = scale.map(parse).transpose()?;
     options.engine = engine.map(parse).transpose()?;
     options.activations = activations.map(parse).transpose()?;
@@ -193,7 +189,7 @@ pub(crate) fn check_checkpoint(
 pub(crate) fn compare_checkpoint(
     py: Python<'_>,
     src: PathBuf,
-    schemes: Option<OneOrMany<AnyScheme>>,
+    schemes: Option<OneOrMany<AnyTarget>>,
     against: Option<PathBuf>,
     skip: Option<OneOrMany<String>>,
     include: Option<OneOrMany<String>>,
@@ -208,7 +204,7 @@ pub(crate) fn compare_checkpoint(
         });
     }
     let mut options = CompareOptions::default();
-    options.schemes = schemes.unwrap_or_default().0.into_iter().map(|scheme| scheme.0).collect();
+    options.targets = schemes.unwrap_or_default().0.into_iter().map(|scheme| scheme.0).collect();
     options.skip = skip.unwrap_or_default().0;
     options.include = include.unwrap_or_default().0;
     watch(py, progress, |monitor| {
@@ -257,6 +253,20 @@ pub(crate) fn evaluate_checkpoint(
         options.monitor = monitor;
         checkpoint::evaluate(original, &model.0, &options)
     })
+}
+
+/// A scheme, or the name of a mix for GGUF.
+pub(crate) struct AnyTarget(Target);
+
+impl<'py> FromPyObject<'_, 'py> for AnyTarget {
+    type Error = PyErr;
+
+    fn extract(given: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        match given.cast::<PyString>() {
+            Ok(name) => parse(name.to_str()?).map(Self),
+            Err(_) => Ok(Self(given.extract::<AnyScheme>()?.0.into())),
+        }
+    }
 }
 
 /// One item, or an iterable of them. A string is one item, and not one for each of its letters.
