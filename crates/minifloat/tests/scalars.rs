@@ -85,6 +85,31 @@ fn every_value_prints_and_parses_back() {
 }
 
 #[test]
+fn a_long_decimal_beside_a_tie_is_rounded_once() {
+    let e2m1 = |text: &str| text.parse::<F4E2M1Fn>().unwrap().to_f32();
+    let texts = [
+        "2.5",
+        "2.50000000000000000001",
+        "-0.74999999999999999999",
+        "+0025.0000000000000000000e-1",
+    ];
+    assert_eq!(texts.map(e2m1), [2.0, 3.0, -0.5, 2.0]);
+    // This format has a tie at a power of ten.
+    struct E3M1;
+    impl StaticFormat for E3M1 {
+        const FORMAT: FloatFormat = match FloatFormat::new("e3m1", 3, 1, 3, Specials::None) {
+            Ok(format) => format,
+            Err(_) => panic!("it is a valid format"),
+        };
+    }
+    let e3m1 = |text: &str| text.parse::<Minifloat<E3M1>>().unwrap().to_f32();
+    assert_eq!(
+        ["9.99999999999999999999", "10", "10.00000000000000000001"].map(e3m1),
+        [8.0, 8.0, 12.0]
+    );
+}
+
+#[test]
 fn bits_above_the_width_are_ignored_by_scalars_and_refused_in_bulk() {
     let stray: &[F4E2M1Fn] = bytemuck::cast_slice(&[0xF2_u8]);
     assert_eq!((stray[0].to_bits(), stray[0] + stray[0]), (2, F4E2M1Fn::from_f32(2.0)));
@@ -111,6 +136,12 @@ fn packed_slices_change_one_value_only() {
 fn names_parse_in_any_case_and_wrong_ones_are_named() {
     assert_eq!("Float8-E4M3FN".parse(), Ok(FloatFormat::E4M3FN));
     assert_eq!("BF6".parse(), Ok(FloatFormat::E3M2));
+    let short = ["e4m3", "E5M2FNUZ", "fp4", "int4"].map(|name| name.parse().ok());
+    assert_eq!(
+        short,
+        [FloatFormat::E4M3FN, FloatFormat::E5M2FNUZ, FloatFormat::E2M1, FloatFormat::INT4]
+            .map(Some)
+    );
     assert_eq!(
         ("Toward-Zero".parse(), "BF16".parse()),
         (Ok(Rounding::TowardZero), Ok(FloatType::Bf16))
