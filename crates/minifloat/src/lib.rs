@@ -9,8 +9,7 @@ mod encoder;
 mod error;
 mod floats;
 mod format;
-#[doc(hidden)]
-pub mod kernel;
+mod kernel;
 mod packed;
 mod packing;
 mod random;

@@ -162,3 +162,16 @@ fn fp6_packs_as_onnx_and_rocroller_do() {
     let words = [0x8510_3081_u32, 0xB289_2071, 0x40F3_8D30].map(u32::to_le_bytes);
     assert_eq!(pack(&Vec::from_iter(1..=16), 6).unwrap(), words.as_flattened());
 }
+
+#[test]
+fn integers_are_twos_complement_and_saturate_at_either_end() {
+    let values = [-100.0_f32, -7.5, -1.0, -0.4, 2.5, 7.5];
+    assert_eq!(Encoder::new(FloatFormat::INT4).encode(&values).unwrap(), [8, 8, 15, 0, 2, 7]);
+    assert_eq!(Encoder::new(FloatFormat::INT2).encode(&values).unwrap(), [2, 2, 3, 0, 1, 1]);
+    for format in FloatFormat::INTEGERS {
+        let half = 1 << (format.bits() - 1);
+        let codes = Vec::from_iter((-half..half).map(|value: i32| (value & (2 * half - 1)) as u8));
+        let decoded = Decoder::new(format).decode::<f32>(&codes, codes.len()).unwrap();
+        assert!(decoded.into_iter().eq((-half..half).map(|value| value as f32)), "{format}");
+    }
+}

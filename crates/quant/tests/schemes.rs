@@ -145,6 +145,30 @@ fn codes_are_nearest_and_decode_as_defined_at_every_level_in_one_step_or_two() {
     }
 }
 
+/// Blocks down the columns skip the fixed-point screen that those along the rows take.
+#[test]
+fn the_nvfp4_search_gives_the_same_scales_along_either_axis() {
+    let (rows, columns) = (256, 1024);
+    let mut values = draw(rows * columns, 11);
+    values[..rows * columns / 4]
+        .iter_mut()
+        .for_each(|value| *value = (*value * 64.0).round() / 64.0);
+    let turned: Vec<f32> =
+        (0..values.len()).map(|at| values[at % rows * columns + at / rows]).collect();
+    let search = Quantizer::new(Scheme::NVFP4).rule(ScaleRule::Search);
+    let down = search.axis(0).choose_scales(&turned, [columns, rows]).unwrap().scales;
+    let across = columns / 16;
+    let expected: Vec<u8> =
+        (0..down.len()).map(|at| down[at % across * rows + at / across]).collect();
+    for level in SimdLevel::available() {
+        level.select();
+        assert!(
+            search.choose_scales(&values, [rows, columns]).unwrap().scales == expected,
+            "{level}"
+        );
+    }
+}
+
 #[test]
 fn importances_lower_the_weighted_error() {
     let (dims, values) = ([24, 768], draw(24 * 768, 7));

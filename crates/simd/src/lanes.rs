@@ -58,6 +58,12 @@ pub fn store<S: Simd, V: Bytes<Bytes = S::u8s>, const N: usize>(vectors: [V; N],
     }
 }
 
+/// The entries of `row` at `indexes`, which must be below 16.
+#[inline(always)]
+pub fn look_up_in_row<S: Simd>(simd: S, row: [u8; 16], indexes: S::u8s) -> S::u8s {
+    S::u8s::block_splat(row.simd_into(simd)).swizzle_dyn_within_blocks(indexes)
+}
+
 /// The entries of `table` at the low four bits of `indexes`.
 #[inline(always)]
 pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], indexes: u32x16<S>) -> f32x16<S> {
@@ -90,4 +96,47 @@ pub fn look_up<S: Simd>(simd: S, table: &[f32; 16], indexes: u32x16<S>) -> f32x1
     }
     let bytes = (indexes & 15) * 0x0404_0404 + 0x0302_0100;
     f32x16::load_array_ref(simd, table).swizzle_dyn(bytes.to_bytes())
+}
+
+/// The high half of each lane's product.
+///
+/// x86's intrinsics expand to a widening multiply, which the compiler splits if an operand stays
+/// the same throughout a loop. So the instruction is spelled out.
+#[inline(always)]
+pub fn multiply_high<S: Simd>(simd: S, left: S::u16s, right: S::u16s) -> S::u16s {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! instruction {
+        ($feature:literal, $register:ident, $class:ident) => {{
+            use core::arch::x86_64::$register;
+
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn run(mut left: $register, right: $register) -> $register {
+                // SAFETY: the instruction belongs to the feature, and only touches these registers.
+                unsafe {
+                    core::arch::asm!(
+                        "vpmulhuw {0}, {1}, {2}",
+                        lateout($class) left, in($class) left, in($class) right,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                left
+            }
+            let left = bytemuck::pod_read_unaligned(left.to_bytes().as_slice());
+            let right = bytemuck::pod_read_unaligned(right.to_bytes().as_slice());
+            // SAFETY: the caller of the macro has seen the token that proves the feature.
+            let high = unsafe { run(left, right) };
+            load(simd, bytemuck::bytes_of(&high)).bitcast()
+        }};
+    }
+    #[cfg(target_arch = "x86_64")]
+    #[expect(unsafe_code, reason = "inline assembly")]
+    if simd.level().as_avx512().is_some() {
+        return instruction!("avx512f,avx512bw", __m512i, zmm_reg);
+    } else if simd.level().as_avx2().is_some() {
+        return instruction!("avx2", __m256i, ymm_reg);
+    }
+    let _ = simd;
+    let (first, second) = left.widening_mul(right);
+    first.bitcast::<S::u16s>().unzip_high(second.bitcast::<S::u16s>())
 }

@@ -86,7 +86,6 @@ macro_rules! integers {
 integers!(INT2 = 2, INT3 = 3, INT4 = 4, INT5 = 5, INT6 = 6, INT7 = 7, INT8 = 8);
 
 /// Whether `text` spells `name`, in any letter case and with `-` for `_`.
-#[doc(hidden)]
 pub fn same_name(text: &str, name: &str) -> bool {
     let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
     text.len() == name.len() && text.bytes().map(plain).eq(name.bytes())

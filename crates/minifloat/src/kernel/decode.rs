@@ -22,6 +22,7 @@ const SHORTEST_STREAM: usize = 32 << 10;
 pub struct DecodeKernel<'a> {
     shape: Shape,
     tables: &'a Tables,
+    halves: Option<&'a Tables>,
 }
 
 impl DecodeKernel<'_> {
@@ -34,14 +35,22 @@ impl DecodeKernel<'_> {
         work: impl FnOnce(DecodeKernel<'_>) -> T,
     ) -> T {
         let declared;
-        let tables = match Tables::built_in(format) {
-            Some(tables) => tables,
+        let (tables, halves) = match Tables::built_in(format) {
+            Some([tables, halves]) => (tables, format.has_sign().then_some(halves)),
             None => {
-                declared = Tables::new(format);
-                &declared
+                declared = Tables::new(format, 0);
+                (&declared, None)
             }
         };
-        work(DecodeKernel { shape: Shape::new(format, stored_bits), tables })
+        work(DecodeKernel { shape: Shape::new(format, stored_bits), tables, halves })
+    }
+
+    /// The kernel that decodes each element to half its value, for a built-in format with a sign.
+    /// Under doubled scales it gives the same results, and avoids E8M0's least scale, which is an
+    /// f32 subnormal and so slow to multiply by.
+    #[inline]
+    pub fn halved(&self) -> Option<Self> {
+        Some(Self { tables: self.halves?, halves: None, ..*self })
     }
 
     /// Decodes and multiplies by `scales`: in f64 for an f64 output, and otherwise in f32. Returns
@@ -68,6 +77,7 @@ impl DecodeKernel<'_> {
 
     /// Each row is a function of its own, in which what the row names is constant. A row stays
     /// only while it is at least 1.3 times as fast as the one that would take its place.
+    /// That of plain FP8, the commonest cast, is the exception: it gains 1.1 to 1.2 times.
     #[allow(clippy::needless_update, reason = "some rows name every field")]
     fn select_loop(
         &self,
@@ -99,6 +109,7 @@ impl DecodeKernel<'_> {
             {reading: Fields, bits: 8, stored_bits: 8, streamed: true}, any_target, any_scales;
             {reading: Table, bits: 6, negative_zero: true, streamed: true}, any_target, any_scales;
             {reading: Table, bits: 4, negative_zero: true, streamed: true}, any_target, any_scales;
+            {reading: Fields, bits: 8, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
             {reading: Table, bits: 4, stored_bits: 8, negative_zero: true, streamed: false}, F32, None;
             {reading: Table, bits: 4, stored_bits: 4, negative_zero: true, streamed: false}, F32, None;
             {reading: Table, bits: 6, stored_bits: 6, negative_zero: true, streamed: false}, F32, None;

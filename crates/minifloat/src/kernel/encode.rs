@@ -202,6 +202,7 @@ impl EncodeKernel {
 
     /// Each row is a function of its own, in which the fields that the row names are constants. A
     /// row stays only while it is at least 1.3 times as fast as the one that would take its place.
+    /// Those of MX and NVFP4, the commonest block schemes, are the exception: they gain up to 1.26.
     fn select_loop(&self, input: &EncodeInput<'_>, out: &mut [u8]) -> bool {
         use {Family::*, FloatType::*, Method::*, Scales::*, Scaling::*};
         macro_rules! loops {

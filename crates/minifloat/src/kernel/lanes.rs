@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 pub(crate) use tensorbits_simd::four;
-pub use tensorbits_simd::lanes::*;
-pub use tensorbits_simd::prefetch;
+pub(crate) use tensorbits_simd::lanes::*;
+pub(crate) use tensorbits_simd::prefetch;
 
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 use super::x86;
@@ -128,12 +128,6 @@ pub(crate) fn from_top_bytes<S: Simd>(simd: S, high: S::u8s, low: S::u8s) -> [S:
     let (a, b) = zero.interleave(first.bitcast::<S::u16s>());
     let (c, d) = zero.interleave(second.bitcast::<S::u16s>());
     [a.bitcast(), b.bitcast(), c.bitcast(), d.bitcast()]
-}
-
-/// The entries of `row` at `indexes`, which must be below 16.
-#[inline(always)]
-pub(crate) fn look_up_in_row<S: Simd>(simd: S, row: [u8; 16], indexes: S::u8s) -> S::u8s {
-    S::u8s::block_splat(row.simd_into(simd)).swizzle_dyn_within_blocks(indexes)
 }
 
 /// A table of up to 128 bytes, in rows of 16.

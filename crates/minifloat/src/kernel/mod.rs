@@ -7,7 +7,7 @@ mod batch;
 mod convert;
 mod decode;
 mod encode;
-pub mod lanes;
+mod lanes;
 mod magnitude;
 mod pack;
 mod position;
@@ -19,9 +19,8 @@ mod x86;
 
 use core::ops::Range;
 
-pub(crate) use convert::convert;
 pub use convert::stage;
-pub(crate) use convert::to_f32;
+pub(crate) use convert::{convert, to_f32};
 pub use decode::DecodeKernel;
 pub use encode::{EncodeInput, EncodeKernel, Scaling};
 pub use lanes::Upcoming;
@@ -30,10 +29,7 @@ pub(crate) use pack::repack;
 use position::Grid;
 pub use random::fill_random;
 pub use scales::Scales;
-#[cfg(feature = "std")]
-pub use tensorbits_simd::Buffer;
-
-pub use tensorbits_simd::{level, pieces};
+use tensorbits_simd::{level, pieces};
 
 /// The values that are staged at a time.
 pub(crate) const TILE: usize = 1024;

@@ -70,8 +70,9 @@ pub(super) struct Tables {
 
 const FLOATS: usize = FloatFormat::ALL.len();
 
-static BUILT_IN: [(FloatFormat, Tables); FLOATS + FloatFormat::INTEGERS.len() + 1] = {
-    let mut rows = [(FloatFormat::MXINT8, Tables::new(FloatFormat::MXINT8)); _];
+/// Each built-in format, with the tables of its values and of their halves.
+static BUILT_IN: [(FloatFormat, [Tables; 2]); FLOATS + FloatFormat::INTEGERS.len() + 1] = {
+    let mut rows = [(FloatFormat::MXINT8, Tables::both(FloatFormat::MXINT8)); _];
     let mut index = 0;
     while index < FLOATS + FloatFormat::INTEGERS.len() {
         let format = if index < FLOATS {
@@ -79,25 +80,33 @@ static BUILT_IN: [(FloatFormat, Tables); FLOATS + FloatFormat::INTEGERS.len() + 
         } else {
             FloatFormat::INTEGERS[index - FLOATS]
         };
-        rows[index] = (format, Tables::new(format));
+        rows[index] = (format, Tables::both(format));
         index += 1;
     }
     rows
 };
 
 impl Tables {
-    pub(super) const fn new(format: FloatFormat) -> Self {
+    const fn both(format: FloatFormat) -> [Self; 2] {
+        [Self::new(format, 0), Self::new(format, 1)]
+    }
+
+    /// The tables of the format's values, halved `halvings` times.
+    pub(super) const fn new(format: FloatFormat, halvings: i32) -> Self {
         let (mut high, mut low, mut edges, mut code) = ([0; 128], [0; 128], [[0; 16]; 2], 0);
         while code < 128 {
-            [_, _, low[code], high[code]] = format.decode(code as u8).to_le_bytes();
+            [_, _, low[code], high[code]] =
+                halved(format.decode(code as u8), halvings).to_le_bytes();
             let edge = (code + 8) % 128;
             if edge < 16 {
                 (edges[0][edge], edges[1][edge]) = (high[code], low[code]);
             }
             code += 1;
         }
-        let [bare_sign @ .., _, _] = format.decode(format.sign_bit()).to_be_bytes();
-        let (mantissa_bits, rebias) = (format.mantissa_bits(), (127 - format.bias()) as u8);
+        let [bare_sign @ .., _, _] =
+            halved(format.decode(format.sign_bit()), halvings).to_be_bytes();
+        let (mantissa_bits, rebias) =
+            (format.mantissa_bits(), (127 - halvings - format.bias()) as u8);
         Self {
             codes: [ByteTable::new(high), ByteTable::new(low)],
             edges,
@@ -108,7 +117,7 @@ impl Tables {
     }
 
     #[inline]
-    pub(super) fn built_in(format: FloatFormat) -> Option<&'static Self> {
+    pub(super) fn built_in(format: FloatFormat) -> Option<&'static [Self; 2]> {
         BUILT_IN.iter().find(|(known, _)| known.has_codes_of(format)).map(|(_, tables)| tables)
     }
 
@@ -165,4 +174,9 @@ impl Tables {
             at_edge.select(look_up_in_row(simd, self.edges[1], edge), low),
         ]
     }
+}
+
+/// Arithmetic need not keep the sign of a NaN, so that is left alone.
+const fn halved(value: f32, halvings: i32) -> f32 {
+    if value.is_nan() { value } else { value / (1 << halvings) as f32 }
 }

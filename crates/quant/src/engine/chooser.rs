@@ -8,8 +8,9 @@ use tensorbits_simd::lanes::EXPONENT;
 use tensorbits_simd::level;
 
 use super::precision::Precision;
+use super::search::Levels;
 use super::{Ceiling, Recipe, Scaler, WHOLE};
-use crate::{ScaleRule, ScaleType, TensorScale};
+use crate::{Extras, ScaleRule, ScaleType, TensorScale};
 
 const FRACTION: u32 = (1 << 23) - 1;
 const E4M3FN: EncodeKernel =
@@ -26,8 +27,8 @@ pub(crate) struct Chooser {
     pub(super) highest_code: u8,
     /// The least and the largest value of any other scale than E8M0.
     limits: [f32; 2],
-    largest_element: f32,
-    powers: PowerRule,
+    pub(super) levels: Levels,
+    pub(super) powers: PowerRule,
 }
 
 impl Chooser {
@@ -38,7 +39,8 @@ impl Chooser {
         ceiling: Ceiling,
     ) -> Self {
         let element = scaler.scheme.element();
-        let cap = ceiling.cap(0.0, -element.lowest());
+        let levels = Levels::of(scaler.scheme);
+        let cap = ceiling.cap(0.0, -levels.lowest);
         let (highest_code, limits) = match scaler.scheme.scale_type() {
             ScaleType::E8M0 => ((cap.to_bits() >> 23) as u8, [0.0; 2]),
             ScaleType::E4M3FN => {
@@ -58,20 +60,23 @@ impl Chooser {
         };
         let addend = match rule {
             ScaleRule::Ceil => FRACTION,
-            ScaleRule::Rceil => FRACTION - (element.largest().to_bits() & FRACTION),
+            ScaleRule::Rceil => FRACTION - (levels.largest.to_bits() & FRACTION),
             ScaleRule::Even => 1 << (22 - element.mantissa_bits()),
             ScaleRule::Floor | ScaleRule::Search | ScaleRule::Max => 0,
         };
         let powers =
             PowerRule { addend, largest_exponent: element.largest_exponent(), highest_code };
-        let largest_element = element.largest();
-        Self { scaler, rule, recipe, ceiling, highest_code, limits, largest_element, powers }
+        Self { scaler, rule, recipe, ceiling, highest_code, limits, levels, powers }
     }
 
     /// Whether a block's largest magnitude is not enough to choose even its first scale.
     pub(super) fn fits_lines(&self) -> bool {
         let scheme = self.scaler.scheme;
-        !scheme.is_plain() || (self.rule == ScaleRule::Search && scheme.scales_integers_by_floats())
+        let Extras { offset, signed_scales, .. } = scheme.extras();
+        offset.is_some()
+            || signed_scales
+            || scheme.needs_whole_blocks()
+            || (self.rule == ScaleRule::Search && scheme.scales_integers_by_floats())
     }
 
     /// Stores the scales that the rule gives; for `search`, those that it starts from. `wanted` is
@@ -100,16 +105,12 @@ impl Chooser {
         }
     }
 
-    pub(super) fn powers(&self) -> PowerRule {
-        self.powers
-    }
-
     /// Each maximum over the largest element and the tensor scale, and 1 for a block of zeros.
     #[inline(always)]
     fn ratios(&self, maxima: &[u32], out: &mut [f32]) {
         let (divisor, factor) = match self.scaler.tensor_scale {
-            TensorScale::Multiplier(by) => (self.largest_element * by, 1.0),
-            TensorScale::Divisor(by) => (self.largest_element, by),
+            TensorScale::Multiplier(by) => (self.levels.largest * by, 1.0),
+            TensorScale::Divisor(by) => (self.levels.largest, by),
         };
         let [least, largest] = self.limits;
         for (&maximum, out) in maxima.iter().zip(out) {

@@ -9,7 +9,7 @@ use tensorbits_minifloat::{FloatType, FloatsMut, convert, packed_len, unpack_int
 use super::extras::{PanelFactors, needs_restoring};
 use super::panel::{Panel, copy_rows};
 use super::partition::{Partition, Region, relative};
-use super::scaler::FactorScratch;
+use super::scaler::{FactorScratch, Factors};
 use super::{Buffer, Buffers, LANES, Scaler, WHOLE};
 use crate::geometry::Geometry;
 use crate::parallel::{self, take};
@@ -102,12 +102,18 @@ impl Worker<'_> {
                 0 => self.parts,
                 _ => self.parts.map_buffers(|part, bytes| &bytes[range(part)]),
             };
-            let factors = self.scaler.factors(&stored, &mut scratch.factors);
+            let halved = self.decoder.halved().filter(|_| self.scaler.can_double(stored.scales));
+            let (decoder, factors) = match halved {
+                Some(halved) => {
+                    (halved, Factors::doubled_powers(stored.scales, &mut scratch.factors))
+                }
+                None => (self.decoder, self.scaler.factors(&stored, &mut scratch.factors)),
+            };
             for panel in partition.panels(&cell) {
                 let out = out.slice(relative(partition.values(&panel.rows, &panel.columns), first));
                 let factors = PanelFactors::new(partition, &panel, factors, &mut scratch.spread);
                 let decode = |codes: &[u8], out: FloatsMut<'_>| {
-                    self.decode(codes, factors, out, &mut scratch.elements);
+                    self.decode(decoder, codes, factors, out, &mut scratch.elements);
                 };
                 self.panel(&panel, decode, out, &mut scratch.padded);
             }
@@ -116,17 +122,18 @@ impl Worker<'_> {
 
     fn decode(
         &self,
+        decoder: DecodeKernel<'_>,
         codes: &[u8],
         factors: PanelFactors<'_>,
         out: FloatsMut<'_>,
         elements: &mut Buffer<f32>,
     ) {
         if !needs_restoring(self.scaler.scheme) {
-            self.decoder.run(codes, Some(factors.multipliers), out);
+            decoder.run(codes, Some(factors.multipliers), out);
             return;
         }
         let elements = elements.get(out.len().next_multiple_of(LANES));
-        self.decoder.run(codes, None, (&mut elements[..out.len()]).into());
+        decoder.run(codes, None, (&mut elements[..out.len()]).into());
         factors.restore(self.scaler.scheme, elements);
         convert(&elements[..out.len()], out).expect(WHOLE);
     }

@@ -132,7 +132,7 @@ impl PanelEncoder<'_> {
             }
             (Division::Beforehand, Some(factors)) => {
                 let quotients = scratch.quotients.get(panel.len());
-                saturated = Some(factors.quotients(scheme, values, quotients));
+                saturated = Some(factors.quotients(scheme, task.chooser.levels, values, quotients));
                 if let Some(recipe) = task.chooser.recipe {
                     recipe.adjust_quotients(scheme, quotients);
                 }
@@ -154,7 +154,7 @@ impl PanelEncoder<'_> {
             originals: values,
             decoded,
             multipliers: factors.multipliers,
-            range: [scheme.element().lowest(), scheme.element().largest()],
+            range: [task.chooser.levels.lowest, task.chooser.levels.largest],
             normaliser: normaliser(scales.largest_bits),
         }
         .figures();

@@ -4,15 +4,15 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f32x16, u32x16};
 use tensorbits_minifloat::scaled::Scales;
-use tensorbits_simd::lanes::look_up;
+use tensorbits_simd::lanes::{EXPONENT, MAGNITUDE, look_up};
 use tensorbits_simd::level;
 
 use super::panel::Panel;
 use super::partition::Partition;
 use super::scaler::Factors;
 use super::search::{Levels, codebook_index};
-use super::{Buffer, LANES, load_lanes, scale_lanes};
-use crate::{Offset, Scheme};
+use super::{Buffer, LANES, LaneScales, load_lanes};
+use crate::{Codebook, Offset, Scheme};
 
 /// Adding this to a small whole number leaves it, in two's complement, in the low bits of an f32.
 pub(super) const INTEGER_ANCHOR: f32 = (3 << 22) as f32;
@@ -41,61 +41,80 @@ impl<'a> PanelFactors<'a> {
 
     /// Writes the numbers that round to the elements of `values`, and returns how many lie beyond
     /// the elements' range. Under a scale that is zero or not finite, they are zeros.
-    pub(super) fn quotients(self, scheme: Scheme, values: &[u8], out: &mut [f32]) -> u64 {
-        let Levels { lowest, largest, .. } = Levels::of(scheme);
+    pub(super) fn quotients(
+        self,
+        scheme: Scheme,
+        levels: Levels,
+        values: &[u8],
+        out: &mut [f32],
+    ) -> u64 {
         let extras = scheme.extras();
-        let pairs = values.as_chunks().0.iter().zip(out.as_chunks_mut::<LANES>().0);
-        dispatch!(level(), simd => {
-            let zero = f32x16::splat(simd, 0.0);
-            let mut saturated = u32x16::splat(simd, 0);
-            for (index, (values, out)) in pairs.enumerate() {
-                let values = load_lanes(simd, values);
-                let scales = scale_lanes(simd, self.multipliers, index * LANES);
-                let offsets = scale_lanes(simd, self.offsets, index * LANES);
-                let shifted = if scheme.has_minimums() { values - offsets } else { values };
-                let quotients = shifted / scales;
-                // A quotient that underflowed must stay off zero for the directed rounding modes.
-                let underflowed = quotients.simd_eq(zero) & shifted.simd_ne(zero);
-                let quotients = underflowed.select(f32x16::from_bits(quotients.to_bits() | 1), quotients);
-                let is_usable = (scales * 0.0).simd_eq(zero) & scales.simd_ne(zero);
-                let quotients = (is_usable & quotients.simd_eq(quotients)).select(quotients, zero);
-                let quotients = match extras.offset {
-                    Some(Offset::ZeroPoint) => quotients + offsets,
-                    Some(Offset::Minimum) => quotients + lowest,
-                    None => quotients,
-                };
-                let is_beyond = quotients.simd_lt(lowest) | quotients.simd_gt(largest);
-                saturated = is_beyond.select(saturated + 1, saturated);
-                match extras.codebook {
-                    Some(_) => codebook_index(simd, quotients) - (INTEGER_ANCHOR + 8.0),
-                    None if extras.narrow_range => quotients.max(lowest),
-                    None => quotients,
-                }
-                .store_array(out);
-            }
-            saturated.reduce_sum().into()
+        let floor = if extras.narrow_range { levels.lowest } else { f32::NEG_INFINITY };
+        dispatch!(level(), simd => match (extras.offset, extras.codebook) {
+            (None, None) => self.quotients_with(simd, (None, None), (levels, floor), values, out),
+            (None, Some(codebook)) => self.quotients_with(simd, (None, Some(codebook)), (levels, floor), values, out),
+            (Some(offset), _) => self.quotients_with(simd, (Some(offset), None), (levels, floor), values, out),
         })
+    }
+
+    #[inline(always)]
+    fn quotients_with<S: Simd>(
+        self,
+        simd: S,
+        (offset, codebook): (Option<Offset>, Option<Codebook>),
+        (Levels { lowest, largest, .. }, floor): (Levels, f32),
+        values: &[u8],
+        out: &mut [f32],
+    ) -> u64 {
+        let [multipliers, offsets] = [&self.multipliers, &self.offsets].map(LaneScales::new);
+        let zero = f32x16::splat(simd, 0.0);
+        let mut saturated = u32x16::splat(simd, 0);
+        let pairs = values.as_chunks().0.iter().zip(out.as_chunks_mut::<LANES>().0);
+        for (index, (values, out)) in pairs.enumerate() {
+            let values = load_lanes(simd, values);
+            let scales = multipliers.at(simd, index * LANES);
+            let (shifted, addend) = match offset {
+                Some(Offset::Minimum) => (values - offsets.at(simd, index * LANES), zero + lowest),
+                Some(Offset::ZeroPoint) => (values, offsets.at(simd, index * LANES)),
+                None => (values, -zero),
+            };
+            let quotients = (shifted / scales).to_bits();
+            // A quotient that underflowed must stay off zero for the directed rounding modes.
+            let sticky = (shifted.to_bits() & MAGNITUDE).min(1);
+            let quotients = (quotients & !MAGNITUDE) | (quotients & MAGNITUDE).max(sticky);
+            let is_usable = ((scales.to_bits() & MAGNITUDE) - 1).simd_lt(EXPONENT - 1);
+            let quotients = is_usable.select(f32x16::from_bits(quotients), zero) + addend;
+            let is_beyond = quotients.simd_lt(lowest) | quotients.simd_gt(largest);
+            saturated = is_beyond.select(saturated + 1, saturated);
+            match codebook {
+                Some(_) => codebook_index(simd, quotients) - (INTEGER_ANCHOR + 8.0),
+                None => quotients.max(floor),
+            }
+            .store_array(out);
+        }
+        saturated.reduce_sum().into()
     }
 
     /// Turns unscaled elements into values, in place. Their number is a multiple of [`LANES`].
     pub(super) fn restore(self, scheme: Scheme, elements: &mut [f32]) {
         let extras = scheme.extras();
         let lowest = scheme.element().lowest();
-        dispatch!(level(), simd => {
-            for (index, lanes) in elements.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
-                let elements = f32x16::load_array_ref(simd, lanes);
-                let scales = scale_lanes(simd, self.multipliers, index * LANES);
-                let offsets = scale_lanes(simd, self.offsets, index * LANES);
-                match (extras.offset, extras.codebook) {
-                    (Some(Offset::Minimum), _) => (elements - lowest) * scales + offsets,
-                    (_, Some(codebook)) => {
-                        let indexes = (elements + (INTEGER_ANCHOR + 8.0)).to_bits();
-                        look_up(simd, codebook.values(), indexes) * scales
-                    }
-                    _ => (elements - offsets) * scales,
-                }
-                .store_array(lanes);
-            }
+        let [multipliers, offsets] = [&self.multipliers, &self.offsets].map(LaneScales::new);
+        let runs = (0..).step_by(LANES).zip(elements.as_chunks_mut::<LANES>().0);
+        dispatch!(level(), simd => match (extras.offset, extras.codebook) {
+            (Some(Offset::Minimum), _) => for (start, run) in runs {
+                let levels = f32x16::load_array_ref(simd, run) - lowest;
+                (levels * multipliers.at(simd, start) + offsets.at(simd, start)).store_array(run);
+            },
+            (_, Some(codebook)) => for (start, run) in runs {
+                let indexes = f32x16::load_array_ref(simd, run) + (INTEGER_ANCHOR + 8.0);
+                let levels = look_up(simd, codebook.values(), indexes.to_bits());
+                (levels * multipliers.at(simd, start)).store_array(run);
+            },
+            _ => for (start, run) in runs {
+                let levels = f32x16::load_array_ref(simd, run) - offsets.at(simd, start);
+                (levels * multipliers.at(simd, start)).store_array(run);
+            },
         });
     }
 }

@@ -8,7 +8,7 @@ use tensorbits_minifloat::{Floats, largest_magnitude};
 use tensorbits_simd::{Buffer, level, pieces};
 
 use super::partition::PANEL;
-use super::{LANES, load_lanes, normaliser, scale_lanes};
+use super::{LANES, LaneScales, load_lanes, normaliser};
 use crate::ErrorFigures;
 
 /// The figures of any `decoded` values, as many as the `originals`. None counts as saturated.
@@ -63,24 +63,29 @@ impl Comparison<'_> {
 
     #[inline(always)]
     fn figures_with<S: Simd>(&self, simd: S) -> ErrorFigures {
+        let multipliers = LaneScales::new(&self.multipliers);
         let zero = f32x16::splat(simd, 0.0);
-        let [mut signal, mut noise, mut largest_error] = [zero; 3];
-        let [mut saturated, mut flushed] = [u32x16::splat(simd, 0); 2];
+        let [mut signal, mut noise] = [zero; 2];
+        let [mut largest_error, mut saturated, mut flushed] = [u32x16::splat(simd, 0); 3];
+        let [most_below, most_above] = [zero - self.range[0], zero + self.range[1]];
         let pairs = self.originals.as_chunks().0.iter().zip(self.decoded.as_chunks::<LANES>().0);
         for (index, (originals, decoded)) in pairs.enumerate() {
             let original = load_lanes(simd, originals);
             let decoded = f32x16::load_array_ref(simd, decoded);
-            let multiplier = scale_lanes(simd, self.multipliers, index * LANES);
+            let multiplier = multipliers.at(simd, index * LANES);
             let error = original - decoded;
             let size = original * self.normaliser;
             let miss = error * self.normaliser;
             signal += size * size;
             noise += miss * miss;
-            largest_error = largest_error.max(error.abs());
-            let is_beyond = original.simd_lt(multiplier * self.range[0])
-                | original.simd_gt(multiplier * self.range[1]);
+            largest_error = largest_error.max(error.abs().to_bits());
+            // Comparisons of bits, which order as magnitudes do, leave the float units to the sums.
+            let magnitude = original.abs().to_bits().cast_signed();
+            let limit = original.to_bits().cast_signed().simd_lt(0).select(most_below, most_above)
+                * multiplier;
+            let is_beyond = magnitude.simd_gt(limit.to_bits().cast_signed());
             saturated = is_beyond.select(saturated + 1, saturated);
-            flushed = (decoded.simd_eq(zero) & original.simd_ne(zero)).select(flushed + 1, flushed);
+            flushed = (decoded.simd_eq(zero) & magnitude.simd_gt(0)).select(flushed + 1, flushed);
         }
         let total = |sums: f32x16<S>| sums.iter().fold(0.0, |total, &lane| total + f64::from(lane));
         let squared_normaliser = f64::from(self.normaliser) * f64::from(self.normaliser);
@@ -88,7 +93,7 @@ impl Comparison<'_> {
             count: 0,
             signal: total(signal) / squared_normaliser,
             noise: total(noise) / squared_normaliser,
-            largest_error: largest_error.reduce_max().into(),
+            largest_error: f32::from_bits(largest_error.reduce_max()).into(),
             saturated: saturated.reduce_sum().into(),
             flushed: flushed.reduce_sum().into(),
         }

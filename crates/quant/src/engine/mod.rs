@@ -1,7 +1,7 @@
 //! The loops that quantise and dequantise, for every block shape.
 //!
 //! Work is cut three times. A *job* is what a thread takes. A *cell* is a set of whole blocks whose
-//! scales are worked out together. A *panel* is as much of a cell as fits the L1 cache, as f32 with
+//! scales are worked out together. A *panel* is as much of a cell as stays in cache, as f32 with
 //! each row padded to whole vectors, which is what the element kernels see. Small blocks make cells
 //! of one panel, so their values come from memory once.
 //!
@@ -56,11 +56,32 @@ fn load_lanes<S: Simd>(simd: S, bytes: &[u8; 4 * LANES]) -> f32x16<S> {
     f32x16::load_array(simd, bytemuck::cast(*bytes))
 }
 
-/// The scales of the [`LANES`] values from `start` on.
-#[inline(always)]
-fn scale_lanes<S: Simd>(simd: S, scales: Scales<'_>, start: usize) -> f32x16<S> {
-    match scales {
-        Scales::Each(scales) => f32x16::from_slice(simd, &scales[start..][..LANES]),
-        _ => f32x16::splat(simd, scales.at(start)),
+/// [`Scales`] in a form that a loop reads without a jump.
+#[derive(Clone, Copy)]
+struct LaneScales<'a> {
+    scales: &'a [f32],
+    /// Two to this power of values share a scale.
+    shift: u32,
+}
+
+impl<'a> LaneScales<'a> {
+    #[inline(always)]
+    fn new(scales: &'a Scales<'_>) -> Self {
+        let (scales, shift) = match scales {
+            Scales::Uniform(scale) => (std::slice::from_ref(scale), usize::BITS - 1),
+            Scales::Each(scales) => (*scales, 0),
+            Scales::Per16(scales) => (*scales, 4),
+            Scales::Per32(scales) => (*scales, 5),
+        };
+        Self { scales, shift }
+    }
+
+    /// The scales of the [`LANES`] values from `start` on.
+    #[inline(always)]
+    fn at<S: Simd>(self, simd: S, start: usize) -> f32x16<S> {
+        match self.shift {
+            0 => f32x16::from_slice(simd, &self.scales[start..][..LANES]),
+            _ => f32x16::splat(simd, self.scales[start >> self.shift]),
+        }
     }
 }

@@ -15,6 +15,8 @@ use crate::parallel::JOB;
 pub(super) const PANEL: usize = 4096;
 /// Blocks down the columns take panels this wide, so that memory is read in long runs.
 const COLUMN_STRIP: usize = 512;
+/// More values than this are unlikely to be in any cache.
+const BEYOND_CACHE: usize = 2 << 20;
 
 /// A rectangle of whole blocks. A job's or a cell's scales are contiguous, and so are a job's bytes.
 #[derive(Clone, Debug)]
@@ -44,11 +46,14 @@ impl Partition {
     /// Cells that stay in cache from the pass that finds their maxima to the one that encodes them.
     /// With `whole_blocks`, each is one panel. The tensor must not be empty.
     pub(super) fn for_two_passes(geometry: Geometry, whole_blocks: bool) -> Self {
+        // Wider cells spend less on set-up, but leave memory idle for longer during the first pass.
+        let waits_for_memory = !whole_blocks && geometry.values > BEYOND_CACHE;
         let (cell_width, panel_values) = match (geometry.block_rows, geometry.block_columns) {
             (33.., 1) if whole_blocks => (COLUMN_STRIP / 4, usize::MAX),
             (2.., 1) => (COLUMN_STRIP, 32 * COLUMN_STRIP),
             (2.., _) => (8 * PANEL, PANEL),
-            _ => (PANEL, PANEL),
+            _ if waits_for_memory => (PANEL, PANEL),
+            _ => (4 * PANEL, 4 * PANEL),
         };
         Self::new(geometry, cell_width, if whole_blocks { usize::MAX } else { panel_values })
     }
@@ -81,7 +86,11 @@ impl Partition {
             bands_per_matrix: rows.div_ceil(block_rows),
             blocks_per_band: columns.div_ceil(block_columns),
             cell_columns,
-            cell_bands: if stacks_rows { (PANEL / stride).max(1) } else { 1 },
+            cell_bands: if stacks_rows {
+                (cell_width.min(panel_values).min(4 * PANEL) / stride).max(1)
+            } else {
+                1
+            },
             panel_values,
         }
     }

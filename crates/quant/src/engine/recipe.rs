@@ -1,7 +1,7 @@
 //! Where a maker's arithmetic departs from ours. docs/formats.md lists the same differences.
 
 use fearless_simd::dispatch;
-use tensorbits_minifloat::{FloatFormat, FloatType};
+use tensorbits_minifloat::{FloatFormat, FloatType, f16};
 use tensorbits_simd::lanes::{EXPONENT, MAGNITUDE};
 use tensorbits_simd::level;
 
@@ -33,7 +33,7 @@ impl Recipe {
 
     pub(super) fn choose_powers(self, chooser: &Chooser, maxima: &[u32], stored: &mut [u8]) {
         let element = chooser.scaler.scheme.element();
-        let mut rule = chooser.powers();
+        let mut rule = chooser.powers;
         if self.maker == Maker::Llmcompressor {
             // This is `even`, except that FP8 is rounded as if it had one mantissa bit.
             let mantissa_bits = if element.bits() == 8 { 1 } else { element.mantissa_bits() };
@@ -48,10 +48,14 @@ impl Recipe {
                 let exponent = (f64::from(ratio).log2() as f32).ceil();
                 *code = ((exponent + 127.0) as u8).min(chooser.highest_code);
             }),
-            // A scale that is too small for f16 becomes 0, which is then replaced by 1.
-            (Maker::Llmcompressor, _, FloatType::F16) => {
-                finite.for_each(|(_, code)| *code = if *code < 127 - 24 { 127 } else { *code });
-            }
+            // It reads the exponent from the f16's bits, and replaces a scale of 0 by 1.
+            (Maker::Llmcompressor, _, FloatType::F16) => finite.for_each(|(&maximum, code)| {
+                let half = f16::from_f32(f32::from_bits(maximum)).to_bits();
+                let exponent = (u32::from(half) + (rule.addend >> 13)) >> 10;
+                let wanted = exponent as i32 - 15 - rule.largest_exponent;
+                *code =
+                    if exponent == 0 { 127 } else { ((wanted + 127) as u8).min(rule.highest_code) };
+            }),
             _ => {}
         }
     }

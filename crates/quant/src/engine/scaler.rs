@@ -30,6 +30,17 @@ pub(super) struct FactorScratch {
     undivided: Buffer<f32>,
 }
 
+impl<'a> Factors<'a> {
+    /// Twice each E8M0 scale.
+    pub(super) fn doubled_powers(stored: &[u8], scratch: &'a mut FactorScratch) -> Self {
+        let multipliers = scratch.multipliers.get(stored.len());
+        dispatch!(level(), _ => for (out, &code) in multipliers.iter_mut().zip(stored) {
+            *out = f32::from_bits((u32::from(code) + 1) << 23);
+        });
+        Self { multipliers, offsets: &[] }
+    }
+}
+
 impl Scaler {
     pub(crate) fn new(scheme: Scheme, tensor_scale: Option<TensorScale>) -> Self {
         let tensor_scale = match tensor_scale {
@@ -37,6 +48,14 @@ impl Scaler {
             other => other.unwrap_or(TensorScale::Multiplier(1.0)),
         };
         Self { scheme, tensor_scale }
+    }
+
+    /// Whether these are E8M0 scales that can all be doubled. Blocks of zeros have the least, which
+    /// is slow to multiply by unless it is.
+    #[inline]
+    pub(super) fn can_double(&self, stored: &[u8]) -> bool {
+        self.scheme.scale_type() == ScaleType::E8M0
+            && stored.iter().fold(0, |highest, &code| highest.max(code)) < 254
     }
 
     #[inline]

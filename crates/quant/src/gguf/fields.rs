@@ -207,9 +207,10 @@ impl Field {
         with_constants!(plane, WIDTH, SPAN => for (integers, out) in blocks {
             for (integers, out) in integers.as_chunks::<{ SPAN * 8 / WIDTH }>().0.iter().zip(out.as_chunks_mut::<SPAN>().0) {
                 let mut bytes = [0; SPAN];
-                for (slot, run) in integers.as_chunks::<SPAN>().0.iter().enumerate() {
-                    for (byte, integer) in bytes.iter_mut().zip(run) {
-                        *byte |= ((integer.wrapping_add(bias) >> (plane.shift % 8)) & ((1 << WIDTH) - 1)) << (slot * WIDTH);
+                for (place, byte) in bytes.iter_mut().enumerate() {
+                    for slot in 0..8 / WIDTH {
+                        let integer = integers[slot * SPAN + place].wrapping_add(bias);
+                        *byte |= ((integer >> (plane.shift % 8)) & ((1 << WIDTH) - 1)) << (slot * WIDTH);
                     }
                 }
                 *out = bytes;

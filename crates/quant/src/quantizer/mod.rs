@@ -59,7 +59,8 @@ impl Quantizer {
         }
     }
 
-    /// Chooses scales by this rule, which the scheme must [support](Scheme::supports).
+    /// Chooses scales by this rule, which the scheme must [support](Scheme::supports). `search`
+    /// also takes [`Weighted`] values.
     pub fn rule(self, rule: ScaleRule) -> Self {
         Self { rule, ..self }
     }

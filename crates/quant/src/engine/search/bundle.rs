@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u32x16};
-use tensorbits_simd::lanes::MAGNITUDE;
+use tensorbits_simd::lanes::{MAGNITUDE, look_up};
 
 use super::grid::{Choice, Grid, Lanes, Levels, Spacing, Units};
 use crate::engine::{LANES, Scaler, normaliser};
@@ -16,7 +16,9 @@ pub(crate) struct Bundle<'a, S: Simd> {
     pub(crate) simd: S,
     levels: Levels,
     values: &'a [Lanes],
+    /// Ones, unless `is_weighted`.
     weights: &'a [Lanes],
+    is_weighted: bool,
     /// Whether all lanes belong to one long block, so that they share every result.
     is_one_block: bool,
     /// A power of two that brings the block's values near 1, which keeps their squares in range.
@@ -38,7 +40,7 @@ impl<'a, S: Simd> Bundle<'a, S> {
         simd: S,
         levels: Levels,
         values: &'a mut [Lanes],
-        weights: &'a [Lanes],
+        (weights, is_weighted): (&'a [Lanes], bool),
         is_one_block: bool,
     ) -> Self {
         let mut extremes = [[f32x16::load_array(simd, values[0]); 2]; 2];
@@ -67,7 +69,7 @@ impl<'a, S: Simd> Bundle<'a, S> {
             (value * normaliser).store_array(lanes);
         }
         let extremes = [least * normaliser, greatest * normaliser];
-        Self { simd, levels, values, weights, is_one_block, normaliser, extremes }
+        Self { simd, levels, values, weights, is_weighted, is_one_block, normaliser, extremes }
     }
 
     /// In each lane, the candidate with the least error; on a tie, the earliest. A block that is
@@ -79,12 +81,17 @@ impl<'a, S: Simd> Bundle<'a, S> {
         }
         let zero = f32x16::splat(self.simd, 0.0);
         let [mut scale, mut offset, mut to_beat] = [zero; 3];
+        let mut next = Grid::stored(self.levels, scaler, (&candidates[0], units), self.normaliser);
         for (index, choice) in candidates.iter().enumerate() {
-            let grid = Grid::stored(self.levels, scaler, (choice, units), self.normaliser);
-            let error = match self.levels.spacing {
-                Spacing::Float => self.squared_error(Spacing::Float, &grid),
-                Spacing::Even => self.squared_error(Spacing::Even, &grid),
-                Spacing::Codebook => self.squared_error(Spacing::Codebook, &grid),
+            // Each grid is made a round early, so that its division is done when it is needed.
+            let grid = next;
+            let following = candidates.get(index + 1).unwrap_or(choice);
+            next = Grid::stored(self.levels, scaler, (following, units), self.normaliser);
+            let error = match (self.levels.spacing, self.is_weighted) {
+                (Spacing::Float, false) => self.squared_error(Spacing::Float, false, &grid),
+                (Spacing::Float, true) => self.squared_error(Spacing::Float, true, &grid),
+                (Spacing::Even, _) => self.squared_error(Spacing::Even, true, &grid),
+                (Spacing::Codebook, _) => self.squared_error(Spacing::Codebook, true, &grid),
             };
             let wins = error.simd_lt(to_beat) | SimdMask::splat(self.simd, index == 0);
             to_beat = wins.select(error * CLEARLY_LESS, to_beat);
@@ -94,9 +101,10 @@ impl<'a, S: Simd> Bundle<'a, S> {
         Choice { scale: scale.to_array(), offset: offset.to_array() }
     }
 
-    /// The error is taken as dequantising would, so scales that give the same values tie exactly.
+    /// Unweighted floats take the error as dequantising would, so that scales which give the same
+    /// values tie exactly.
     #[inline(always)]
-    fn squared_error(&self, spacing: Spacing, grid: &Grid<S>) -> f32x16<S> {
+    fn squared_error(&self, spacing: Spacing, is_weighted: bool, grid: &Grid<S>) -> f32x16<S> {
         let mut sums = [f32x16::splat(self.simd, 0.0); 4];
         for (values, weights) in
             self.values.as_chunks::<4>().0.iter().zip(self.weights.as_chunks::<4>().0)
@@ -104,8 +112,15 @@ impl<'a, S: Simd> Bundle<'a, S> {
             for (sum, (value, weight)) in sums.iter_mut().zip(values.iter().zip(weights)) {
                 let value = f32x16::load_array_ref(self.simd, value);
                 let distance = if spacing == Spacing::Even { value - grid.base } else { value };
-                let error = distance - grid.nearest_level(spacing, distance) * grid.scale;
-                *sum += error * error * f32x16::load_array_ref(self.simd, weight);
+                let level = grid.nearest_level(spacing, distance);
+                if is_weighted {
+                    let error = level.mul_add_precise(-grid.scale, distance);
+                    *sum = (error * f32x16::load_array_ref(self.simd, weight))
+                        .mul_add_precise(error, *sum);
+                } else {
+                    let error = distance - level * grid.scale;
+                    *sum += error * error;
+                }
             }
         }
         self.total((sums[0] + sums[1]) + (sums[2] + sums[3]))
@@ -135,19 +150,29 @@ impl<'a, S: Simd> Bundle<'a, S> {
 
     #[inline(always)]
     fn moments_with(&self, spacing: Spacing, has_base: bool, grid: &Grid<S>) -> Moments<S> {
-        let [mut q, mut qq, mut xq] = [f32x16::splat(self.simd, 0.0); 3];
-        for (value, weight) in self.values.iter().zip(self.weights) {
-            let value = f32x16::load_array_ref(self.simd, value);
-            let level =
-                grid.nearest_level(spacing, if has_base { value - grid.base } else { value });
-            let weighted = level * f32x16::load_array_ref(self.simd, weight);
-            if has_base {
-                q += weighted;
+        // Two sets of sums, so that no addition waits for the one before.
+        let mut sums = [[f32x16::splat(self.simd, 0.0); 3]; 2];
+        for (values, weights) in
+            self.values.as_chunks::<2>().0.iter().zip(self.weights.as_chunks::<2>().0)
+        {
+            for ([q, qq, xq], (value, weight)) in sums.iter_mut().zip(values.iter().zip(weights)) {
+                let value = f32x16::load_array_ref(self.simd, value);
+                let level =
+                    grid.nearest_level(spacing, if has_base { value - grid.base } else { value });
+                let weighted = level * f32x16::load_array_ref(self.simd, weight);
+                if has_base {
+                    *q += weighted;
+                }
+                *qq = weighted.mul_add_precise(level, *qq);
+                *xq = weighted.mul_add_precise(value, *xq);
             }
-            qq += weighted * level;
-            xq += weighted * value;
         }
-        Moments { q: self.total(q), qq: self.total(qq), xq: self.total(xq) }
+        let [[q, qq, xq], more] = sums;
+        Moments {
+            q: self.total(q + more[0]),
+            qq: self.total(qq + more[1]),
+            xq: self.total(xq + more[2]),
+        }
     }
 
     /// Each block's sum, from those of its lanes.
@@ -156,14 +181,26 @@ impl<'a, S: Simd> Bundle<'a, S> {
         if !self.is_one_block {
             return sums;
         }
-        let mut sums = sums.to_array();
-        for half in [LANES / 2, 4, 2, 1] {
-            for lane in 0..half {
-                sums[lane] += sums[lane + half];
-            }
-        }
-        f32x16::splat(self.simd, sums[0])
+        let sums = sums + partners::<S, 8>(sums);
+        let sums = sums + partners::<S, 4>(sums);
+        let sums = sums + partners::<S, 2>(sums);
+        sums + partners::<S, 1>(sums)
     }
+}
+
+/// Exchanges each lane with the one whose index differs in the bit `DISTANCE`.
+#[inline(always)]
+pub(crate) fn partners<S: Simd, const DISTANCE: usize>(lanes: f32x16<S>) -> f32x16<S> {
+    let indexes = const {
+        let mut indexes = [0; LANES];
+        let mut lane = 0;
+        while lane < LANES {
+            indexes[lane] = (lane ^ DISTANCE) as u32;
+            lane += 1;
+        }
+        indexes
+    };
+    look_up(lanes.simd, lanes.as_array(), u32x16::load_array(lanes.simd, indexes))
 }
 
 /// Applies `step`, which the compiler vectorises, to each lane.

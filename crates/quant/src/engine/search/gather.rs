@@ -130,12 +130,12 @@ fn transpose<S: Simd>(simd: S, source: &[u8], starts: &[usize; LANES], out: &mut
             for row in 0..side {
                 square[row] = load(simd, &source[4 * (starts[row] + first)..]).bitcast();
             }
-            square = unshuffle::<S>(unshuffle::<S>(square));
+            square = unshuffle(unshuffle(square, side), side);
             if side >= 8 {
-                square = unshuffle::<S>(square);
+                square = unshuffle(square, side);
             }
             if side == 16 {
-                square = unshuffle::<S>(square);
+                square = unshuffle(square, side);
             }
             for row in 0..side {
                 square[row].store_slice(&mut out[row][first_lane..][..side]);
@@ -144,13 +144,16 @@ fn transpose<S: Simd>(simd: S, source: &[u8], starts: &[usize; LANES], out: &mut
     }
 }
 
-/// Moves the lowest bit of each value's place in the square to the top.
+/// Moves the lowest bit of each value's place in the first `count` vectors to the top.
 #[inline(always)]
-fn unshuffle<S: Simd>(before: [S::f32s; LANES]) -> [S::f32s; LANES] {
-    let half = S::f32s::LEN / 2;
+pub(super) fn unshuffle<S: Simd, V: SimdBase<S>, const N: usize>(
+    before: [V; N],
+    count: usize,
+) -> [V; N] {
     let mut after = before;
-    for pair in 0..half {
-        (after[pair], after[pair + half]) = before[2 * pair].deinterleave(before[2 * pair + 1]);
+    for pair in 0..count / 2 {
+        (after[pair], after[pair + count / 2]) =
+            before[2 * pair].deinterleave(before[2 * pair + 1]);
     }
     after
 }

@@ -1,7 +1,7 @@
 //! The values that a block can take under a scale, for 16 blocks at a time.
 
-use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, i32x16};
 use tensorbits_simd::lanes::{EXPONENT, look_up};
 
 use crate::engine::extras::INTEGER_ANCHOR;
@@ -66,24 +66,30 @@ impl Levels {
     }
 }
 
-/// The values `base + level × scale`, for the levels from `lowest` to `largest`.
+/// The values `base + level × scale`, for each level.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid<S: Simd> {
     pub(crate) levels: Levels,
     pub(crate) scale: f32x16<S>,
     reciprocal: f32x16<S>,
     pub(crate) base: f32x16<S>,
-    lowest: f32x16<S>,
-    largest: f32x16<S>,
+    /// The bits of the lowest and the largest level plus [`INTEGER_ANCHOR`].
+    anchored_ends: [i32x16<S>; 2],
 }
 
 impl<S: Simd> Grid<S> {
     /// The elements less `zero` are the levels.
     #[inline(always)]
     pub(crate) fn new(levels: Levels, scale: f32x16<S>, base: f32x16<S>, zero: f32x16<S>) -> Self {
-        let lowest = -zero + levels.lowest;
-        let largest = -zero + levels.largest;
-        Self { levels, scale, reciprocal: reciprocal(scale), base, lowest, largest }
+        let lowest = (-zero + (levels.lowest + INTEGER_ANCHOR)).bitcast();
+        let largest = (-zero + (levels.largest + INTEGER_ANCHOR)).bitcast();
+        Self {
+            levels,
+            scale,
+            reciprocal: reciprocal(scale),
+            base,
+            anchored_ends: [lowest, largest],
+        }
     }
 
     /// The grid that `choice` decodes to, times `factor`.
@@ -129,13 +135,19 @@ impl<S: Simd> Grid<S> {
         let scaled = distance * self.reciprocal;
         match spacing {
             Spacing::Float => {
-                let Levels { least_normal, anchor, .. } = self.levels;
-                let limited = scaled.to_bits().min(self.largest.to_bits());
+                let Levels { largest, least_normal, anchor, .. } = self.levels;
+                let limited = scaled.to_bits().min(largest.to_bits());
                 let binade = f32x16::from_bits((limited & EXPONENT).max(least_normal.to_bits()));
                 // The products are exact, so it does not matter whether they are fused.
                 binade.mul_add(-anchor, binade.mul_add(anchor, f32x16::from_bits(limited)))
             }
-            Spacing::Even => scaled.max(self.lowest).min(self.largest).round_ties_even(),
+            Spacing::Even => {
+                // Anchored numbers order as their bits do, and integer steps spare the float units.
+                let anchored = distance.mul_add_precise(self.reciprocal, INTEGER_ANCHOR).to_bits();
+                let [lowest, largest] = self.anchored_ends;
+                f32x16::from_bits(anchored.cast_signed().max(lowest).min(largest).cast_unsigned())
+                    - INTEGER_ANCHOR
+            }
             Spacing::Codebook => {
                 look_up(simd, Codebook::Iq4Nl.values(), codebook_index(simd, scaled).to_bits())
             }
@@ -154,6 +166,7 @@ pub(crate) fn reciprocal<S: Simd>(number: f32x16<S>) -> f32x16<S> {
 ///
 /// Cut into stretches of 14.2 from −112 on, the number line has the midpoint between entries k and
 /// k + 1 in stretch k. So a division finds two entries, and one comparison decides between them.
+/// No midpoint is near the edge of a stretch, so the rounding of that division does not matter.
 #[inline(always)]
 pub(crate) fn codebook_index<S: Simd>(simd: S, scaled: f32x16<S>) -> f32x16<S> {
     const MIDPOINTS: Lanes = {
@@ -169,6 +182,6 @@ pub(crate) fn codebook_index<S: Simd>(simd: S, scaled: f32x16<S>) -> f32x16<S> {
         midpoints
     };
     let stretch =
-        (scaled * (1.0 / 14.2) + (112.0 / 14.2 - 0.5)).max(0.0).min(14.0) + INTEGER_ANCHOR;
+        scaled.mul_add(1.0 / 14.2, 112.0 / 14.2 - 0.5).max(0.0).min(14.0) + INTEGER_ANCHOR;
     scaled.simd_gt(look_up(simd, &MIDPOINTS, stretch.to_bits())).select(stretch + 1.0, stretch)
 }

@@ -8,8 +8,8 @@
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
-use super::bundle::{Bundle, Moments, per_lane};
-use super::grid::{Choice, Grid, Levels, Spacing, Units, reciprocal};
+use super::bundle::{Bundle, Moments, partners, per_lane};
+use super::grid::{Choice, Grid, Lanes, Levels, Spacing, Units, reciprocal};
 use crate::engine::precision::Precision;
 use crate::engine::{Ceiling, Chooser, LANES};
 use crate::{Block, Extras, Offset, ScaleRule, ScaleType};
@@ -69,6 +69,13 @@ pub(crate) struct Line<S: Simd> {
     pub(crate) base: f32x16<S>,
 }
 
+impl<S: Simd> Line<S> {
+    #[inline(always)]
+    fn grid(self, levels: Levels, zero: f32x16<S>) -> Grid<S> {
+        Grid::new(levels, self.scale, self.base, zero)
+    }
+}
+
 /// How a scheme's lines are fitted and stored.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lines {
@@ -96,7 +103,7 @@ impl Lines {
             (run / len, [lowest, lowest + count - 1.0])
         });
         Self {
-            levels: Levels::of(scheme),
+            levels: chooser.levels,
             extras: scheme.extras(),
             precision: Precision::of(float_type),
             ceiling: chooser.ceiling,
@@ -132,14 +139,17 @@ impl Lines {
             let totals = if has_base { bundle.weight_and_value_sums() } else { [none; 2] };
             let zero = if has_base { none + self.levels.lowest } else { none };
             let mut best_gain = none;
-            // The last round starts from the best line so far.
-            for round in 0..trials.len() + 1 {
-                let trial = match trials.get(round) {
+            let mut next = self.trial(bundle, trials[0]).grid(self.levels, zero);
+            for round in 1..trials.len() + 2 {
+                // Each grid is made a round early, so that its divisions are done when it is needed.
+                // The last starts from the best line so far.
+                let grid = next;
+                next = match trials.get(round) {
                     Some(&overshoot) => self.trial(bundle, overshoot),
                     None => best,
-                };
-                let moments = bundle
-                    .moments(&Grid::new(self.levels, trial.scale, trial.base, zero), has_base);
+                }
+                .grid(self.levels, zero);
+                let moments = bundle.moments(&grid, has_base);
                 let (line, gain) = self.least_squares(bundle, &moments, totals);
                 let wins = gain.simd_gt(best_gain);
                 best_gain = wins.select(gain, best_gain);
@@ -230,31 +240,21 @@ impl Lines {
     #[inline(always)]
     pub(crate) fn units<S: Simd>(&self, line: &Line<S>) -> Units {
         let Some((count, [lowest, highest])) = self.sub_blocks else { return Units::ONE };
-        let unit = |numbers: f32x16<S>, outermost: f32, largest: f32| {
-            // Exchanges with ever farther lanes leave each with the extreme of its group.
-            let mut extremes = numbers;
-            for distance in [1, 2, 4, 8] {
-                if distance < count {
-                    let other = f32x16::from_fn(numbers.simd, |lane| extremes[lane ^ distance]);
-                    let takes = other.abs().simd_gt(extremes.abs())
-                        | (other.abs().simd_eq(extremes.abs()) & other.simd_gt(extremes));
-                    extremes = takes.select(other, extremes);
-                }
-            }
-            // A subnormal unit is rounded up, or the outermost integer might fall far short.
-            let units = extremes / outermost;
-            let size = (units.abs() + self.precision.least_positive * 0.499).min(largest);
-            per_lane(size, |size| self.precision.nearest(size)).copysign(units).to_array()
-        };
         let outermost = if lowest < 0.0 { lowest } else { highest };
-        let scale = unit(line.scale, outermost, self.precision.largest);
+        let scale = self.unit(group_extremes(line.scale, count) / outermost, f32::MAX);
         let minimum = match self.extras.offset {
-            Some(_) => {
-                unit(line.base, highest, self.ceiling.cap(0.0, highest).min(self.precision.largest))
-            }
+            Some(_) => self
+                .unit(group_extremes(line.base, count) / highest, self.ceiling.cap(0.0, highest)),
             None => [1.0; LANES],
         };
         Units { scale, minimum }
+    }
+
+    /// A subnormal unit is rounded up, or the outermost integer might fall far short.
+    #[inline(always)]
+    fn unit<S: Simd>(&self, wanted: f32x16<S>, largest: f32) -> Lanes {
+        let size = wanted.abs() + self.precision.least_positive * 0.499;
+        self.float_within(size.copysign(wanted), 0.0, largest).to_array()
     }
 
     /// Lists the standard choice and, for a search, the roundings of the `fitted` line.
@@ -375,4 +375,28 @@ fn true_size<S: Simd>(bundle: &Bundle<'_, S>, line: Line<S>) -> Line<S> {
 #[inline(always)]
 fn whole<S: Simd>(number: f32x16<S>, [lowest, highest]: [f32; 2]) -> f32x16<S> {
     number.max(lowest).min(highest).round_ties_even()
+}
+
+/// In each group of `count` lanes, the number of the greatest magnitude; on a tie, the positive one.
+#[inline(always)]
+fn group_extremes<S: Simd>(numbers: f32x16<S>, count: usize) -> f32x16<S> {
+    let mut extremes = more_extreme(numbers, partners::<S, 1>(numbers));
+    if count > 2 {
+        extremes = more_extreme(extremes, partners::<S, 2>(extremes));
+    }
+    if count > 4 {
+        extremes = more_extreme(extremes, partners::<S, 4>(extremes));
+    }
+    if count > 8 {
+        extremes = more_extreme(extremes, partners::<S, 8>(extremes));
+    }
+    extremes
+}
+
+#[inline(always)]
+fn more_extreme<S: Simd>(left: f32x16<S>, right: f32x16<S>) -> f32x16<S> {
+    let [left_rank, right_rank] = [left.to_bits(), right.to_bits()];
+    ((left_rank << 1) | (!left_rank >> 31))
+        .simd_gt((right_rank << 1) | (!right_rank >> 31))
+        .select(left, right)
 }
