@@ -12,7 +12,7 @@ use tensorbits_benches::{IN_CACHE, MOVE_BYTES, OUT_OF_CACHE, normal_values, race
 
 const SIZES: [(&str, usize); 2] = [("64 Ki", IN_CACHE), ("32 Mi", OUT_OF_CACHE)];
 /// Each scheme with an SQNR in decibels that it must reach on N(0, 1).
-const SCHEMES: [(&str, f64); 8] = [
+const SCHEMES: [(&str, f64); 16] = [
     ("mxfp8", 29.5),
     ("mxfp6", 29.5),
     ("mxfp4", 17.5),
@@ -21,6 +21,14 @@ const SCHEMES: [(&str, f64); 8] = [
     ("fp8_tensor", 30.5),
     ("fp8_channel", 30.5),
     ("fp8_block", 30.5),
+    ("int4", 17.5),
+    ("int4_g32", 19.0),
+    ("int8", 39.0),
+    ("q8_0", 44.0),
+    ("q4_0", 20.0),
+    ("q4_k", 22.0),
+    ("q6_k", 34.0),
+    ("iq4_nl", 21.5),
 ];
 
 /// `count` items that start on a cache line, as a tensor library's do.
@@ -93,16 +101,18 @@ fn blocks(criterion: &mut Criterion) {
                 values.iter().zip(&*decoded).map(|(a, b)| f64::from(a - b).powi(2)).sum();
             assert!(10.0 * (count as f64 / noise).log10() > least_sqnr, "{name} is wrong");
 
-            let (mut data, mut scales) = quantized.clone().into_buffers();
+            let mut parts = quantized.clone().into_parts();
             let mut group = race(criterion, &format!("quantize {name}, {size}, out="), count);
-            group.bench_function(MOVE_BYTES, |b| b.iter(|| read_then_write(values, &mut data)));
-            let search = scheme
-                .supports(ScaleRule::Search)
+            group.bench_function(MOVE_BYTES, |b| {
+                b.iter(|| read_then_write(values, &mut parts.codes))
+            });
+            let search = (scheme.supports(ScaleRule::Search)
+                && scheme.standard_rule() != ScaleRule::Search)
                 .then(|| ("tensorbits search", standard.rule(ScaleRule::Search)));
             for (entrant, quantizer) in [("tensorbits", standard)].into_iter().chain(search) {
                 group.bench_function(entrant, |b| {
                     b.iter(|| {
-                        quantizer.quantize_into(&*values, dims, &mut data, &mut scales).unwrap()
+                        quantizer.quantize_parts_into(&*values, dims, parts.slices_mut()).unwrap()
                     })
                 });
             }

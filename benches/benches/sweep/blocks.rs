@@ -10,20 +10,14 @@ use crate::{Buffer, SIZES, Sweep, variants};
 const SQUARE: [usize; 2] = [256, 256];
 
 fn quantize(quantizer: Quantizer, dims: [usize; 2], values: Buffer, measure: bool) -> impl FnMut() {
-    let (mut data, mut scales) =
-        quantizer.quantize_values(values.floats(), dims).unwrap().into_buffers();
-    move || match measure {
-        true => {
-            _ = black_box(
-                quantizer
-                    .quantize_measured_into(values.floats(), dims, &mut data, &mut scales)
-                    .unwrap(),
-            )
-        }
-        false => {
-            _ = black_box(
-                quantizer.quantize_into(values.floats(), dims, &mut data, &mut scales).unwrap(),
-            )
+    let mut parts = quantizer.quantize_values(values.floats(), dims).unwrap().into_parts();
+    move || {
+        let (values, parts) = (values.floats(), parts.slices_mut());
+        match measure {
+            true => {
+                _ = black_box(quantizer.quantize_parts_measured_into(values, dims, parts).unwrap())
+            }
+            false => _ = black_box(quantizer.quantize_parts_into(values, dims, parts).unwrap()),
         }
     }
 }
@@ -45,9 +39,11 @@ fn shapes_and_sources<Run: FnMut()>(
     for (name, values) in variants() {
         sweep.case(&name, IN_CACHE, || prepare(single, SQUARE, values));
     }
-    let mut shape = |name: &str, quantizer, dims: [usize; 2]| {
+    let mut shape = |name: &str, quantizer: Quantizer, dims: [usize; 2]| {
         let count = dims[0] * dims[1];
-        sweep.case(name, count, || prepare(quantizer, dims, Buffer::normal(count)));
+        if quantizer.scheme().storage(&dims, None).is_ok() {
+            sweep.case(name, count, || prepare(quantizer, dims, Buffer::normal(count)));
+        }
     };
     for columns in [33, 576, 14336] {
         shape(&format!("rows of {columns}"), single, [IN_CACHE.div_ceil(columns), columns]);
@@ -68,7 +64,7 @@ fn shapes_and_sources<Run: FnMut()>(
 pub(crate) fn sweep(sweep: &mut Sweep) {
     let plain = |quantizer, dims, values| quantize(quantizer, dims, values, false);
     let normal = || Buffer::normal(IN_CACHE);
-    for scheme in Scheme::ALL {
+    for scheme in Scheme::named() {
         let quantizer = Quantizer::new(scheme);
         shapes_and_sources(sweep, &format!("quantize {scheme}"), quantizer, plain);
         for rule in scheme
@@ -77,13 +73,13 @@ pub(crate) fn sweep(sweep: &mut Sweep) {
         {
             sweep.case(rule.name(), IN_CACHE, || plain(quantizer.rule(rule), SQUARE, normal()));
         }
-        for &rounding in &Rounding::ALL[1..] {
+        for &rounding in Rounding::ALL[1..].iter().filter(|_| scheme.extras().codebook.is_none()) {
             sweep.case(rounding.name(), IN_CACHE, || {
                 plain(quantizer.rounding(rounding), SQUARE, normal())
             });
         }
         sweep.case("with error figures", IN_CACHE, || quantize(quantizer, SQUARE, normal(), true));
-        if scheme.supports(ScaleRule::Search) {
+        if scheme.supports(ScaleRule::Search) && scheme.standard_rule() != ScaleRule::Search {
             shapes_and_sources(
                 sweep,
                 &format!("search {scheme}"),

@@ -19,12 +19,22 @@ from races.timing import Entrant, Race, at_each_size
 LEAST_SQNR_DB = {"mxfp8": 29.5, "mxfp6": 29.5, "mxfp4": 17.5, "nvfp4": 19.5}
 # The bytes of 64 values.
 GGML_BYTES = {"mxfp4": 34, "nvfp4": 36}
+# For GGUF's own schemes: ggml's spelling, the bytes of 256 values, and the SQNR to reach.
+GGUF = {
+    "q8_0": ("q8_0", 272, 44.0),
+    "q4_0": ("q4_0", 144, 20.0),
+    "q4_k": ("q4_K", 144, 22.0),
+    "q6_k": ("q6_K", 210, 34.0),
+    "iq4_xs": ("iq4_xs", 136, 21.0),
+}
 
 
 def races() -> Iterator[Race]:
     for scheme in LEAST_SQNR_DB:
         yield from at_each_size(f"quantize {scheme}", partial(quantizers, scheme))
         yield from at_each_size(f"dequantize {scheme}", partial(dequantizers, scheme))
+    for scheme in GGUF:
+        yield from at_each_size(f"quantize {scheme}", partial(gguf_quantizers, scheme))
 
 
 def is_near(expected: Array, least_sqnr_db: float, found: Array) -> bool:
@@ -101,6 +111,25 @@ def quantizers(scheme: str, count: int, allocate: bool) -> Iterator[Entrant]:
             lambda result: is_ours(ours, dequantize(*result)),
         )
     yield read_then_write([values], ours.nbytes, allocate)
+
+
+def gguf_quantizers(scheme: str, count: int, allocate: bool) -> Iterator[Entrant]:
+    name, size, least_sqnr_db = GGUF[scheme]
+    values = normal(count)
+    is_good = partial(is_near, values, least_sqnr_db)
+    out = None if allocate else tensorbits.quantize(values, scheme)
+    run = partial(tensorbits.quantize, values, scheme, "search", out=out)
+    yield Entrant("tensorbits", run, lambda result: is_good(result.dequantize()))
+
+    # ggml's searches take seconds on the large size, and their speed does not depend on it.
+    if peers.ggml() and count < 1 << 20:
+        blocks = output((count // 256 * size,), np.uint8, allocate)
+        decoded = output(values.shape, np.float32, allocate=True)
+        yield Entrant(
+            "ggml",
+            partial(ggml_quantize, name, values, blocks),
+            lambda result: is_good(ggml_dequantize(name, result, decoded)),
+        )
 
 
 def dequantizers(scheme: str, count: int, allocate: bool) -> Iterator[Entrant]:
