@@ -1,4 +1,4 @@
-//! Our results beside those that other tools gave for the same inputs, which `record.py` recorded.
+//! Our results beside those that other tools gave for the same inputs; see `record_peers.py`.
 
 use tensorbits_minifloat::{convert, unpack};
 use tensorbits_quant::*;
