@@ -1,6 +1,7 @@
 """Prints peers/recorded.txt: what other tools make of the inputs that peers/main.rs also generates.
 
-usage: record_peers.py LIBGGML_BASE.so, with torchao, compressed-tensors, gguf and ml_dtypes installed.
+usage: record_peers.py LIBGGML_BASE.so
+Needs the packages torchao, compressed-tensors, gguf and ml_dtypes.
 """
 
 import ctypes
