@@ -57,10 +57,22 @@ pub enum ConnectionSpec {
 }
 
 /// What [`KernelGraph::get_dimension`](crate::KernelGraph::get_dimension) takes as a key: a
-/// [`ConnectionSpec`], a [`NaryArgument`], a sub-dimension number, or `()` for number 0.
+/// [`ConnectionSpec`], a [`NaryArgument`], a sub-dimension number, or `()`.
+///
+/// In a lookup `()` is number 0. A dimension that is connected under `()` gets its own axis number,
+/// so that the Workitems x and y of one operation are found under 0 and 1.
 pub trait ConnectionKey {
     /// The spec that this key stands for when a dimension of `kind` is wanted.
     fn spec(self, kind: DimensionKind) -> ConnectionSpec;
+
+    /// The spec under which this key connects a dimension of `kind` on axis `dim`.
+    fn spec_on_axis(self, kind: DimensionKind, dim: u32) -> ConnectionSpec
+    where
+        Self: Sized,
+    {
+        let _ = dim;
+        self.spec(kind)
+    }
 }
 
 impl ConnectionKey for ConnectionSpec {
@@ -88,6 +100,10 @@ impl ConnectionKey for () {
     #[inline]
     fn spec(self, kind: DimensionKind) -> ConnectionSpec {
         0.spec(kind)
+    }
+
+    fn spec_on_axis(self, kind: DimensionKind, dim: u32) -> ConnectionSpec {
+        dim.spec(kind)
     }
 }
 

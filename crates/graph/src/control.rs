@@ -87,6 +87,21 @@ pub enum ControlEdge {
     Sequence,
 }
 
+impl Operation {
+    /// One of every kind. `SetCoordinate` has the value 0.
+    #[rustfmt::skip]
+    pub const ALL: &[Self] = {
+        use Operation::*;
+        &[
+            Kernel, Scope, Block, NOP, ForLoopOp, DoWhileOp, UnrollOp, ConditionalOp, AssertOp,
+            SetCoordinate(0), LoadLinear, LoadTiled, LoadVGPR, LoadSGPR, LoadLDSTile,
+            LoadTileDirect2LDS, StoreLinear, StoreTiled, StoreVGPR, StoreSGPR, StoreLDSTile, Assign,
+            Multiply, TensorContraction, Exchange, SeedPRNG, ComputeIndex, Deallocate, Barrier,
+            WaitZero,
+        ]
+    };
+}
+
 impl Edge for ControlEdge {
     const MAX_OPERANDS: usize = 1;
 }

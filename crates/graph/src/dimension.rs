@@ -1,7 +1,7 @@
 //! The 25 kinds of dimension, each a type of its own so that a lookup can ask for one.
 //!
 //! Transforms read only a dimension's `size` and `stride`. The kind and the other fields say what
-//! the index means to a kernel.
+//! the index means to a kernel. A size or a stride is an integer of any type, or an [`Expr`].
 //!
 //! ```
 //! use tensorbits_graph::Dimension;
@@ -16,6 +16,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 
+use crate::Expr;
 pub use crate::tile::{LayoutType, MemoryType};
 
 /// One kind of dimension as a type. Implemented for the 25 structs in [`dimension`](self).
@@ -30,8 +31,32 @@ mod sealed {
     }
 }
 
-/// A kind that names a storage type keeps that inside [`Dimension`], so that the few large kinds
-/// do not set the size of every element of a graph.
+/// The size and the stride of a dimension, where they are not plain numbers. Read them with
+/// [`Dimension::size_expr`] and [`Dimension::stride_expr`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Symbolic(Option<Box<[Option<Expr>; 2]>>);
+
+const SIZE: usize = 0;
+const STRIDE: usize = 1;
+
+impl Symbolic {
+    fn get(&self, field: usize) -> Option<Expr> {
+        self.0.as_ref()?[field].clone()
+    }
+
+    /// Keeps `value` unless it is a plain number, which it returns for the dimension to keep.
+    #[inline]
+    fn set(&mut self, field: usize, value: Expr) -> Option<u64> {
+        let number = value.constant();
+        if number.is_none() || self.0.is_some() {
+            self.0.get_or_insert_default()[field] = number.is_none().then_some(value);
+            self.0.take_if(|fields| **fields == [None, None]);
+        }
+        number
+    }
+}
+
+/// The few large kinds are boxed, so that they do not set the size of every element of a graph.
 macro_rules! stored {
     ($kind:ident) => { $kind };
     ($kind:ident, $storage:ident) => { $storage<$kind> };
@@ -59,6 +84,12 @@ macro_rules! dimensions {
             /// Every kind.
             pub const ALL: &[Self] = &[$(Self::$kind),*];
 
+            /// A dimension of this kind on axis `dim`, with every other field at its default. Kinds
+            /// without an axis number ignore `dim`.
+            pub fn dimension(self, dim: u32) -> Dimension {
+                match self { $(Self::$kind => $kind { $($dim: dim,)? ..Default::default() }.into(),)* }
+            }
+
             /// The name of the kind's type.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$kind => stringify!($kind),)* }
@@ -71,14 +102,38 @@ macro_rules! dimensions {
                 match self { $(Self::$kind(_) => DimensionKind::$kind,)* }
             }
 
-            /// How many indexes there are, if that is known.
+            /// How many indexes there are, if that is a known number.
             pub fn size(&self) -> Option<u64> {
                 match self { $(Self::$kind(dimension) => dimension.size,)* }
             }
 
-            /// The distance between neighbouring indexes, if that is known.
+            /// The distance between neighbouring indexes, if that is a known number.
             pub fn stride(&self) -> Option<u64> {
                 match self { $(Self::$kind(dimension) => dimension.stride,)* }
+            }
+
+            /// The size, whether it is a number or an expression.
+            pub fn size_expr(&self) -> Option<Expr> {
+                self.size().map(Expr::from).or_else(|| self.symbolic().get(SIZE))
+            }
+
+            /// The stride, whether it is a number or an expression.
+            pub fn stride_expr(&self) -> Option<Expr> {
+                self.stride().map(Expr::from).or_else(|| self.symbolic().get(STRIDE))
+            }
+
+            fn symbolic(&self) -> &Symbolic {
+                match self { $(Self::$kind(dimension) => &dimension.symbolic,)* }
+            }
+
+            /// Sets the size to a number or an expression.
+            pub fn set_size(&mut self, size: impl Into<Expr>) {
+                match self { $(Self::$kind(it) => it.size = it.symbolic.set(SIZE, size.into()),)* }
+            }
+
+            /// Sets the stride to a number or an expression.
+            pub fn set_stride(&mut self, stride: impl Into<Expr>) {
+                match self { $(Self::$kind(it) => it.stride = it.symbolic.set(STRIDE, stride.into()),)* }
             }
 
             /// The axis number, for the kinds that have one.
@@ -98,6 +153,8 @@ macro_rules! dimensions {
                 pub size: Option<u64>,
                 /// The distance between neighbouring indexes, which Join and Split read.
                 pub stride: Option<u64>,
+                /// The size and the stride, where the two fields above are `None`.
+                pub symbolic: Symbolic,
                 /// Where the dimension starts in its storage. No transform reads it.
                 pub offset: Option<u64>,
                 /// The number of the user's command that the dimension came from.
@@ -111,14 +168,18 @@ macro_rules! dimensions {
 
             impl $kind {
                 /// One with `size` indexes and every other field at its default.
-                pub fn sized(size: u64) -> Self {
-                    Self { size: Some(size), ..Self::default() }
+                #[inline]
+                pub fn sized(size: impl Into<Expr>) -> Self {
+                    let mut symbolic = Symbolic::default();
+                    Self { size: symbolic.set(SIZE, size.into()), symbolic, ..Self::default() }
                 }
 
                 /// This dimension with a stride.
                 #[must_use]
-                pub fn with_stride(self, stride: u64) -> Self {
-                    Self { stride: Some(stride), ..self }
+                #[inline]
+                pub fn with_stride(mut self, stride: impl Into<Expr>) -> Self {
+                    self.stride = self.symbolic.set(STRIDE, stride.into());
+                    self
                 }
 
                 $(
@@ -269,7 +330,7 @@ impl fmt::Display for Dimension {
         if let Some(dim) = self.dim() {
             write!(f, "{dim}, ")?;
         }
-        write!(f, "{}}}", size_text(self.size()))?;
+        write!(f, "{}}}", size_text(self.size_expr()))?;
         if let Self::MacroTile(tile) = self {
             let sizes: Vec<_> = tile.sizes.iter().map(u64::to_string).collect();
             let parts: Vec<_> = tile.sub_tile_sizes.iter().copied().map(size_text).collect();
@@ -280,6 +341,6 @@ impl fmt::Display for Dimension {
     }
 }
 
-fn size_text(size: Option<u64>) -> String {
+fn size_text(size: Option<impl fmt::Display>) -> String {
     size.map_or_else(|| "NA".into(), |size| size.to_string())
 }

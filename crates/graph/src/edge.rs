@@ -15,9 +15,11 @@ pub enum CoordinateEdge {
     Flatten,
     /// One to many: unpacks forward, packs in reverse.
     Tile,
-    /// Many to one: the sum of index times stride. Forward only.
+    /// Many to one: the sum of index times stride. It runs in reverse too if the strides nest:
+    /// if each is more than the highest offset that the smaller ones reach together.
     Join,
-    /// One to many: the sum of index times stride. Reverse only.
+    /// One to many: the sum of index times stride, in reverse. It runs forward too if the
+    /// strides nest.
     Split,
     /// Parts and then a selector on one side, their concatenation on the other: the selected
     /// part's index plus the sizes of the parts before it. Only toward the concatenation.
@@ -75,6 +77,17 @@ pub enum CoordinateEdge {
 impl Edge for CoordinateEdge {}
 
 impl CoordinateEdge {
+    /// Every kind of edge that needs no numbers.
+    #[rustfmt::skip]
+    pub const PLAIN: &[Self] = {
+        use CoordinateEdge::*;
+        &[
+            Flatten, Tile, Join, Split, Sunder, PassThrough, Inherit, MakeOutput, Forget,
+            ConstructMacroTile, DestructMacroTile, Xor, DataFlow, Alias, Index(None), View,
+            Duplicate, Offset, Stride, Buffer,
+        ]
+    };
+
     /// Whether this is an index transform. Queries skip the others, which are data flow.
     pub fn is_transform(&self) -> bool {
         use CoordinateEdge::*;

@@ -1,6 +1,10 @@
 //! What can go wrong with graphs, queries and lookups.
 
-use crate::{ConnectionSpec, ControlTag, CoordinateTag, DimensionKind, Direction};
+use crate::expr::{DEEPEST, MOST_PARTS, MOST_TERMS};
+use crate::{
+    ConnectionSpec, ControlTag, CoordinateTag, Dimension, DimensionKind, Direction, Expr, IndexMap,
+    Language,
+};
 
 /// A graph cannot be edited or walked as asked. Tags are numbers here, since it serves both graphs.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,13 +45,55 @@ pub enum QueryError {
     /// A compiled query got another number of indexes than it was compiled for.
     #[error("expected {expected} given indexes, found {found}")]
     GivenCount { expected: usize, found: usize },
-    /// The given dimensions do not determine a wanted one.
-    #[error("expected transforms from the given dimensions to dimension {wanted}, found no path")]
-    NoPath { wanted: CoordinateTag },
+    /// Columns of indexes have the wrong number or length.
+    #[error("expected {expected} {of}, found {found}")]
+    Columns { of: &'static str, expected: usize, found: usize },
+    /// A given index is negative.
+    #[error("expected an index of 0 or more for dimension {dimension}, found a negative one")]
+    Negative { dimension: CoordinateTag },
+    /// The given dimensions do not determine a wanted one. `missing` has the first few that it
+    /// depends on and that nothing computes. That is `wanted` itself if no transform leads to it.
+    #[error("{}", no_path_text(*wanted, missing))]
+    NoPath { wanted: CoordinateTag, missing: Vec<(CoordinateTag, Dimension)> },
+    /// A query on numbers needs a size or a stride that is an expression.
+    #[error(
+        "expected a number on dimension {dimension}, found {found}; bind the graph's symbols first"
+    )]
+    NotConstant { dimension: CoordinateTag, found: Expr },
+    /// The sizes on the two sides of an edge disagree.
+    #[error(
+        "{kind} {edge}: expected dimension {dimension} to have a size of {expected}, found {found}"
+    )]
+    Size {
+        edge: CoordinateTag,
+        kind: &'static str,
+        dimension: CoordinateTag,
+        expected: String,
+        found: Expr,
+    },
+    /// An expression is invalid.
+    #[error(transparent)]
+    Expr(#[from] ExprError),
+    /// A given dimension of an [`IndexMap`] has no size, so its indexes cannot be listed.
+    #[error("expected a size on the given dimension {dimension}, found none")]
+    Unsized { dimension: CoordinateTag },
+    /// The dimension is not one of those that an [`IndexMap`] starts from.
+    #[error("expected one of the map's given dimensions, found dimension {dimension}")]
+    NotGiven { dimension: CoordinateTag },
+    /// A dimension of an [`IndexMap`] is fixed at an index that it does not have.
+    #[error("expected an index below {size} for dimension {dimension}, found {found}")]
+    Range { dimension: CoordinateTag, size: u64, found: u64 },
+    /// A question would have to try too many points.
+    #[error(
+        "expected at most {} points to try, found {found:?}; fix the index of some dimension",
+        IndexMap::MOST_POINTS
+    )]
+    TooManyPoints { found: Vec<u64> },
     /// An edge has no formula in this direction, or with these numbers of inputs and outputs.
     #[error(
         "{kind} {edge}: expected an edge with a {direction:?} formula, found none for {inputs} \
-         inputs and {outputs} outputs"
+         inputs and {outputs} outputs{}",
+        undefined_hint(kind, *direction)
     )]
     Undefined {
         edge: CoordinateTag,
@@ -71,8 +117,9 @@ pub enum QueryError {
     /// The index is defined, but a stride through this edge is not.
     #[error("edge {edge}: expected a transform that carries strides, found one that does not")]
     StrideUnsupported { edge: CoordinateTag },
-    /// The index lies in the padding of a Pad, so no element is there.
-    #[error("Pad {edge}: expected the index of an element, found {found}, which is padding")]
+    /// The index lies in the padding of a Pad or between the strides of a Split or a Join, so no
+    /// element is there.
+    #[error("edge {edge}: expected the index of an element, found {found}, which is padding")]
     Padding { edge: CoordinateTag, found: u64 },
     /// Two edges produce one dimension, and disagree.
     #[error("dimension {dimension}: expected its producers to agree, found {first} and {second}")]
@@ -80,6 +127,80 @@ pub enum QueryError {
     /// An index, a stride or a product of sizes does not fit in a `u64`.
     #[error("edge {edge}: expected a result of at most {}, found a larger one", u64::MAX)]
     Overflow { edge: CoordinateTag },
+}
+
+fn no_path_text(wanted: CoordinateTag, missing: &[(CoordinateTag, Dimension)]) -> String {
+    let label = |(tag, dimension): &(_, Dimension)| {
+        format!("{} (dimension {tag})", dimension.to_string().escape_debug())
+    };
+    let labels = missing.iter().map(label).collect::<Vec<_>>().join(" and ");
+    match missing {
+        [(tag, _)] if *tag == wanted => {
+            format!("expected a transform that leads to {labels} in this direction, found none")
+        }
+        _ => format!("expected an index for {labels}, which dimension {wanted} needs, found none"),
+    }
+}
+
+fn undefined_hint(kind: &str, direction: Direction) -> &'static str {
+    match (kind, direction) {
+        ("Split", Direction::Forward) | ("Join", Direction::Reverse) => {
+            "; it runs this way only if each stride is more than the smaller ones reach"
+        }
+        _ => "",
+    }
+}
+
+/// An expression cannot be made, evaluated or written out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum ExprError {
+    /// A name could not stand in source code.
+    #[error("expected a name of ASCII letters, digits and _, with no digit first, found {found:?}")]
+    Name { found: String },
+    /// A name means something else in the language.
+    #[error("expected a name that {language:?} does not reserve, found {found:?}")]
+    Reserved { language: Language, found: String },
+    /// Two parameters have one name.
+    #[error("expected a name of its own for each parameter, found {found:?} twice")]
+    Repeated { found: String },
+    /// A symbol has no value, or is no parameter.
+    #[error("expected a value or a parameter for the symbol {name}, found none")]
+    Unbound { name: String },
+    /// The text names no [`Language`].
+    #[error("expected the language c or python, found {found:?}")]
+    Language { found: String },
+    /// The value is below 0.
+    #[error("expected a value of 0 or more, found {found}")]
+    Negative { found: i128 },
+    /// A number in the expression does not fit in 64 bits.
+    #[error("expected numbers of at most {}, found a larger one", u64::MAX)]
+    Overflow,
+    /// A divisor is 0 or negative.
+    #[error("expected a divisor above 0, found one that is not")]
+    Divisor,
+    /// The expression is over a limit.
+    #[error(
+        "expected an expression of at most {MOST_PARTS} parts, {MOST_TERMS} terms to a sum and \
+         {DEEPEST} levels, found a larger one"
+    )]
+    TooComplex,
+}
+
+/// An operation already has a coordinate under the key that a new dimension was to get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "control {control}, connection {spec}: expected a free key, found coordinate {tag} under it; \
+     give another key, or replace the dimension"
+)]
+pub struct KeyTaken {
+    /// The operation.
+    pub control: ControlTag,
+    /// The key.
+    pub spec: ConnectionSpec,
+    /// The coordinate that has the key.
+    pub tag: CoordinateTag,
 }
 
 /// Why [`KernelGraph::get_dimension`](crate::KernelGraph::get_dimension) found no dimension.

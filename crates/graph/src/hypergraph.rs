@@ -59,16 +59,12 @@ pub struct Hypergraph<N, E> {
 #[derive(Clone, Debug)]
 struct Entry<N, E> {
     element: Element<N, E>,
-    /// Indexed by `Direction`.
-    sides: [Side; 2],
-}
-
-/// Links in the order they were made. Those to deleted elements stay until they are half of the
-/// list, so that deleting the edges of a hub one by one takes linear time.
-#[derive(Clone, Debug, Default)]
-struct Side {
-    links: SmallVec<[Link; 2]>,
-    deleted: usize,
+    /// For each `Direction`, the links in the order they were made. Those to deleted elements stay
+    /// until they are half of the list, so that deleting the edges of a hub takes linear time.
+    sides: [SmallVec<[Link; 2]>; 2],
+    /// How many links of each side lead to deleted elements. Kept side by side, the two counts let
+    /// a dimension's entry fit two cache lines.
+    deleted: [u32; 2],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,8 +109,10 @@ impl<N, E: Edge> Hypergraph<N, E> {
         for (edges, side) in sides {
             for &edge in edges {
                 self.edge(edge)?;
-                let Side { links, deleted } = &self.entry(edge)?.sides[side as usize];
-                Self::require_room(links.len() - deleted + 1)?;
+                let Entry { sides, deleted, .. } = self.entry(edge)?;
+                Self::require_room(
+                    sides[side as usize].len() - deleted[side as usize] as usize + 1,
+                )?;
             }
         }
         let tag = self.add_node(node);
@@ -144,6 +142,23 @@ impl<N, E: Edge> Hypergraph<N, E> {
             nodes.into_iter().for_each(|node| self.link(tag, side, node));
         }
         Ok(tag)
+    }
+
+    /// Adds a copy of every element of `other`. The result turns a tag of `other` into its copy's.
+    pub fn append(&mut self, other: &Self) -> impl Fn(Tag<N>) -> Tag<N> + use<N, E>
+    where
+        N: Clone,
+        E: Clone,
+    {
+        let shift = self.entries.len();
+        let moved = move |tag: Tag<N>| Tag::at(tag.index() + shift);
+        self.entries.extend(other.entries.iter().cloned());
+        self.len += other.len;
+        for side in self.entries[shift..].iter_mut().flatten().flat_map(|entry| &mut entry.sides) {
+            side.iter_mut()
+                .for_each(|link| link.index = moved(Tag::at(link.index as usize)).index() as u32);
+        }
+        moved
     }
 
     fn require_room(found: usize) -> Result<(), GraphError> {
@@ -234,10 +249,11 @@ impl<N, E> Hypergraph<N, E> {
     /// fewer operands.
     pub fn delete(&mut self, tag: Tag<N>) -> Result<Element<N, E>, GraphError> {
         let entry = self.entries.get_mut(tag.index()).and_then(Option::take);
-        let Entry { element, sides } = entry.ok_or(GraphError::Missing { tag: tag.number() })?;
+        let Entry { element, sides, .. } =
+            entry.ok_or(GraphError::Missing { tag: tag.number() })?;
         self.len -= 1;
         for (side, facing) in sides.iter().zip([Direction::Reverse, Direction::Forward]) {
-            side.links.iter().for_each(|link| self.note_deleted(link.index as usize, facing));
+            side.iter().for_each(|link| self.note_deleted(link.index as usize, facing));
         }
         Ok(element)
     }
@@ -315,8 +331,9 @@ impl<N, E> Hypergraph<N, E> {
     }
 
     fn links(&self, tag: Tag<N>, direction: Direction) -> impl DoubleEndedIterator<Item = Link> {
-        let side = self.entry(tag).ok().map(|entry| &entry.sides[direction as usize]);
-        let (links, deleted) = side.map_or((&[][..], 0), |side| (&side.links, side.deleted));
+        let side = direction as usize;
+        let (links, deleted) =
+            self.entry(tag).map_or((&[][..], 0), |entry| (&entry.sides[side], entry.deleted[side]));
         let is_live =
             move |link: &Link| deleted == 0 || self.entries[link.index as usize].is_some();
         links.iter().copied().filter(is_live)
@@ -333,15 +350,13 @@ impl<N, E> Hypergraph<N, E> {
         entry.ok_or(GraphError::Missing { tag: tag.number() })
     }
 
-    fn side_mut(&mut self, index: usize, direction: Direction) -> Option<&mut Side> {
-        self.entries[index].as_mut().map(|entry| &mut entry.sides[direction as usize])
-    }
-
     #[inline]
     fn push(&mut self, element: Element<N, E>) -> Tag<N> {
         let tag = Tag::at(self.entries.len());
         // Made once there is room, an entry is written in place and not moved there.
-        self.entries.extend(once_with(|| Some(Entry { element, sides: Default::default() })));
+        self.entries.extend(once_with(|| {
+            Some(Entry { element, sides: Default::default(), deleted: [0; 2] })
+        }));
         self.len += 1;
         tag
     }
@@ -350,17 +365,20 @@ impl<N, E> Hypergraph<N, E> {
     fn link(&mut self, edge: Tag<N>, side: Direction, node: Tag<N>) {
         let slot = self.links(edge, side).next_back().map_or(0, |last| last.slot + 1);
         for (from, direction, to) in [(edge, side, node), (node, side.opposite(), edge)] {
-            let side = self.side_mut(from.index(), direction).expect("the caller checked the tags");
-            side.links.push(Link { index: to.index() as u32, slot });
+            let entry = self.entries[from.index()].as_mut().expect("the caller checked the tags");
+            entry.sides[direction as usize].push(Link { index: to.index() as u32, slot });
         }
     }
 
     fn note_deleted(&mut self, index: usize, direction: Direction) {
-        let Some(side) = self.side_mut(index, direction) else { return };
-        side.deleted += 1;
-        if side.deleted * 2 >= side.links.len() {
+        let side = direction as usize;
+        let Some(entry) = &mut self.entries[index] else { return };
+        entry.deleted[side] += 1;
+        if entry.deleted[side] as usize * 2 >= entry.sides[side].len() {
             let links = self.links(Tag::at(index), direction).collect();
-            *self.side_mut(index, direction).expect("seen above") = Side { links, deleted: 0 };
+            let entry = self.entries[index].as_mut().expect("seen above");
+            entry.sides[side] = links;
+            entry.deleted[side] = 0;
         }
     }
 }

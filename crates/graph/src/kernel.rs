@@ -1,8 +1,8 @@
 //! Both graphs and the mapper between them.
 
 use crate::{
-    ConnectionKey, ControlGraph, ControlTag, CoordinateGraph, CoordinateTag, DimensionType,
-    Element, LookupError, Mapper,
+    ConnectionKey, ConnectionSpec, ControlGraph, ControlTag, CoordinateGraph, CoordinateTag,
+    Dimension, DimensionKind, DimensionType, Element, KeyTaken, LookupError, Mapper,
 };
 
 /// A kernel: where its elements live, what it does, and which operation uses which coordinate.
@@ -23,15 +23,53 @@ impl KernelGraph {
     }
 
     /// Adds `dimension` and connects `control` to it, so that
-    /// [`get_dimension`](Self::get_dimension) finds it under `key`.
+    /// [`get_dimension`](Self::get_dimension) finds it under `key`. The key `()` stands for the
+    /// dimension's own axis number.
+    ///
+    /// # Panics
+    ///
+    /// Where [`try_add_dimension`](Self::try_add_dimension) fails.
+    #[track_caller]
     pub fn add_dimension<T: DimensionType>(
         &mut self,
         control: ControlTag,
         key: impl ConnectionKey,
         dimension: T,
     ) -> CoordinateTag {
+        match self.try_add_dimension(control, key, dimension) {
+            Ok(tag) => tag,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// As [`add_dimension`](Self::add_dimension). Fails, changing nothing, if `control` already has
+    /// a coordinate under `key` that is still in the graph.
+    pub fn try_add_dimension(
+        &mut self,
+        control: ControlTag,
+        key: impl ConnectionKey,
+        dimension: impl Into<Dimension>,
+    ) -> Result<CoordinateTag, KeyTaken> {
+        let dimension = dimension.into();
+        let spec = key.spec_on_axis(dimension.kind(), dimension.dim().unwrap_or(0));
+        match self.mapper.get(control, spec).filter(|&tag| self.coordinates.get(tag).is_some()) {
+            Some(tag) => Err(KeyTaken { control, spec, tag }),
+            None => Ok(self.replace_dimension(control, spec, dimension)),
+        }
+    }
+
+    /// As [`add_dimension`](Self::add_dimension), but takes the key from any coordinate that has
+    /// it. That coordinate stays in the graph.
+    pub fn replace_dimension(
+        &mut self,
+        control: ControlTag,
+        key: impl ConnectionKey,
+        dimension: impl Into<Dimension>,
+    ) -> CoordinateTag {
+        let dimension = dimension.into();
+        let spec = key.spec_on_axis(dimension.kind(), dimension.dim().unwrap_or(0));
         let tag = self.coordinates.add_node(dimension);
-        self.connect::<T>(control, key, tag);
+        self.mapper.connect(control, tag, spec);
         tag
     }
 
@@ -43,12 +81,13 @@ impl KernelGraph {
         key: impl ConnectionKey,
         coordinate: CoordinateTag,
     ) -> Option<CoordinateTag> {
-        self.mapper.connect(control, coordinate, key.spec(T::KIND))
+        let dim = self.coordinates.node(coordinate).ok().and_then(Dimension::dim);
+        self.mapper.connect(control, coordinate, key.spec_on_axis(T::KIND, dim.unwrap_or(0)))
     }
 
     /// The dimension that `control` has under `key`, which must be exactly a `T`.
     ///
-    /// The key is a [`ConnectionSpec`](crate::ConnectionSpec), a
+    /// The key is a [`ConnectionSpec`], a
     /// [`NaryArgument`](crate::NaryArgument), a sub-dimension number, or `()` for number 0. Nothing
     /// is allocated, and the control graph is not consulted.
     ///
@@ -78,7 +117,27 @@ impl KernelGraph {
         control: ControlTag,
         key: impl ConnectionKey,
     ) -> Result<(CoordinateTag, &T), LookupError> {
-        let (spec, wanted) = (key.spec(T::KIND), T::KIND);
+        self.look_up(control, key.spec(T::KIND), T::KIND, Dimension::downcast)
+    }
+
+    /// As [`get_dimension`](Self::get_dimension), for a kind that is known only at run time.
+    pub fn get_dimension_of_kind(
+        &self,
+        kind: DimensionKind,
+        control: ControlTag,
+        key: impl ConnectionKey,
+    ) -> Result<(CoordinateTag, &Dimension), LookupError> {
+        self.look_up(control, key.spec(kind), kind, |node| (node.kind() == kind).then_some(node))
+    }
+
+    #[inline]
+    fn look_up<T>(
+        &self,
+        control: ControlTag,
+        spec: ConnectionSpec,
+        wanted: DimensionKind,
+        downcast: impl FnOnce(&Dimension) -> Option<&T>,
+    ) -> Result<(CoordinateTag, &T), LookupError> {
         let Some(tag) = self.mapper.get(control, spec) else {
             return Err(LookupError::NotConnected { control, spec, wanted });
         };
@@ -87,7 +146,7 @@ impl KernelGraph {
             Some(Element::Edge(edge)) => {
                 Err(LookupError::NotADimension { control, spec, wanted, tag, found: edge.name() })
             }
-            Some(Element::Node(node)) => match node.downcast() {
+            Some(Element::Node(node)) => match downcast(node) {
                 Some(dimension) => Ok((tag, dimension)),
                 None => {
                     Err(LookupError::WrongKind { control, spec, wanted, tag, found: node.kind() })

@@ -7,10 +7,13 @@ pub mod dimension;
 mod dot;
 mod edge;
 mod error;
+mod expr;
 mod hypergraph;
 mod kernel;
 mod mapper;
 mod query;
+mod questions;
+mod sizes;
 mod tag;
 mod tile;
 mod traversal;
@@ -20,11 +23,13 @@ pub use connection::{ComputeIndexRole, ConnectionKey, ConnectionSpec, NaryArgume
 pub use control::{ControlEdge, Operation};
 pub use dimension::{Dimension, DimensionKind, DimensionType};
 pub use edge::{Affine, Comparison, Condition, CoordinateEdge, Piecewise};
-pub use error::{GraphError, LookupError, QueryError, ValidationError};
+pub use error::{ExprError, GraphError, KeyTaken, LookupError, QueryError, ValidationError};
+pub use expr::{Expr, Language};
 pub use hypergraph::{Direction, Edge, Element, Hypergraph};
 pub use kernel::KernelGraph;
 pub use mapper::{Connection, Mapper};
 pub use query::{CompiledQuery, Transformer};
+pub use questions::{Collision, IndexMap, OutOfBounds, VectorWidth};
 pub use tag::Tag;
 
 /// Dimensions, joined by index transforms and data flow.

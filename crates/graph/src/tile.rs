@@ -87,16 +87,21 @@ impl MacroTile {
         };
         let sizes = axes.iter().map(|&axis| *self.sub_tile_sizes.get(axis)?);
         let sizes = sizes.collect::<Option<Vec<_>>>()?;
-        let (size, counts) = (product(&sizes), self.counts(&sizes)?);
-        let (layout, pad_bytes) = (self.layout, self.pad_bytes.clone());
-        Some(WaveTile { size, sizes, counts, layout, pad_bytes, ..WaveTile::default() })
+        Some(WaveTile {
+            size: product(&sizes),
+            counts: self.counts(&sizes)?,
+            sizes,
+            layout: self.layout,
+            pad_bytes: self.pad_bytes.clone(),
+            ..WaveTile::default()
+        })
     }
 
     /// A thread's part. `None` unless the sub-tile sizes are decided and divide the tile.
     pub fn thread_tile(&self) -> Option<ThreadTile> {
         let sizes = self.sub_tile_sizes.iter().copied().collect::<Option<Vec<_>>>()?;
-        let (size, counts) = (product(&sizes), self.counts(&sizes)?);
-        Some(ThreadTile { size, sizes, counts, ..ThreadTile::default() })
+        let counts = self.counts(&sizes)?;
+        Some(ThreadTile { size: product(&sizes), sizes, counts, ..ThreadTile::default() })
     }
 
     fn counts(&self, parts: &[u64]) -> Option<Vec<u64>> {

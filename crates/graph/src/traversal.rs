@@ -1,5 +1,7 @@
 //! Walks, paths and orders. All keep their own stack, so a graph may be as deep as memory allows.
 
+use rustc_hash::FxHashSet;
+
 use crate::hypergraph::distinct;
 use crate::{Direction, Element, GraphError, Hypergraph, Tag};
 
@@ -105,7 +107,9 @@ impl<N, E> Hypergraph<N, E> {
         accept: &dyn Fn(&E) -> bool,
     ) -> Result<Vec<Tag<N>>, GraphError> {
         self.require(start)?;
-        let (mut order, mut stack, mut seen) = (vec![], vec![start], vec![false; self.issued()]);
+        let mut order = Vec::new();
+        let mut stack = vec![start];
+        let mut seen = vec![false; self.issued()];
         while let Some(tag) = stack.pop() {
             if !std::mem::replace(&mut seen[tag.index()], true) && self.accepts(tag, accept) {
                 order.push(tag);
@@ -122,7 +126,9 @@ impl<N, E> Hypergraph<N, E> {
         direction: Direction,
     ) -> Result<Vec<Tag<N>>, GraphError> {
         self.require(start)?;
-        let (mut order, mut seen, mut done) = (vec![start], vec![false; self.issued()], 0);
+        let mut order = vec![start];
+        let mut seen = vec![false; self.issued()];
+        let mut done = 0;
         seen[start.index()] = true;
         while let Some(&tag) = order.get(done) {
             let next = self.ordered(tag, direction).into_iter();
@@ -184,6 +190,19 @@ impl<N, E> Hypergraph<N, E> {
     ) -> Result<Option<Tag<N>>, GraphError> {
         let marks = self.mark_reached(starts, ends, direction.opposite(), &accept)?;
         Ok(ends.iter().copied().find(|end| marks[end.index()] == Mark::Unreached))
+    }
+
+    /// The elements that a search back from `end` meets and finds unreached.
+    pub(crate) fn unreached(
+        &self,
+        starts: &[Tag<N>],
+        end: Tag<N>,
+        direction: Direction,
+        accept: impl Fn(&E) -> bool,
+    ) -> FxHashSet<Tag<N>> {
+        let marks =
+            self.mark_reached(starts, &[end], direction.opposite(), &accept).unwrap_or_default();
+        (0..marks.len()).filter(|&at| marks[at] == Mark::Unreached).map(Tag::at).collect()
     }
 
     fn mark_reached(

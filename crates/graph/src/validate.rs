@@ -5,15 +5,22 @@ use rustc_hash::FxHashSet;
 use crate::query::Formula;
 use crate::{
     Connection, ConnectionSpec, ControlEdge, ControlTag, CoordinateEdge, CoordinateGraph,
-    CoordinateTag, Direction, Element, KernelGraph, Operation, QueryError, ValidationError,
+    CoordinateTag, Direction, Element, Expr, KernelGraph, Operation, QueryError, ValidationError,
+    sizes,
 };
 
 impl CoordinateGraph {
-    /// Checks that the transforms have no cycle, and that each has a shape that suits it and the
-    /// sizes and strides it needs. Data flow may have any shape, and cycles.
+    /// Checks that the transforms have no cycle, and that each has a shape that suits it, the sizes
+    /// and strides it needs, and sizes that agree on its two sides. Data flow may have any shape,
+    /// and cycles.
     pub fn validate(&self) -> Result<(), QueryError> {
         let all: Vec<_> = self.tags().collect();
         self.first_unreached(&[], &all, Direction::Forward, CoordinateEdge::is_transform)?;
+        for (_, node) in self.nodes() {
+            for field in [node.size_expr(), node.stride_expr()].into_iter().flatten() {
+                field.require_usable()?;
+            }
+        }
         self.edges().try_for_each(|(tag, edge)| self.validate_edge(tag, edge))
     }
 
@@ -22,7 +29,8 @@ impl CoordinateGraph {
         if !edge.is_transform() || matches!(edge, Forget | ConstructMacroTile | DestructMacroTile) {
             return Ok(());
         }
-        let formulas = [Direction::Forward, Direction::Reverse].map(|d| Formula::new(self, tag, d));
+        let formulas =
+            [Direction::Forward, Direction::Reverse].map(|d| Formula::<Expr>::new(self, tag, d));
         let is_undefined = |result: &_| matches!(result, Err(QueryError::Undefined { .. }));
         // One direction is enough, but a direction that exists must work.
         let has_neither = formulas.iter().all(is_undefined);
@@ -30,15 +38,7 @@ impl CoordinateGraph {
         {
             formula?.require_complete(tag)?;
         }
-        let size = |side| self.linked(tag, side).find_map(|node| self.node(node).ok()?.size());
-        if let CoordinateEdge::Pad { left } = *edge
-            && let (Some(inner), Some(found)) = (size(Direction::Reverse), size(Direction::Forward))
-            && inner.checked_add(left).is_none_or(|needed| found < needed)
-        {
-            let expected = "a padded size of at least the input's size plus the left padding";
-            return Err(QueryError::Parameter { edge: tag, expected, found });
-        }
-        Ok(())
+        sizes::check(self, tag)
     }
 }
 

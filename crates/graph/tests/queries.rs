@@ -14,13 +14,50 @@ fn graph_of<const N: usize>(sizes: [u64; N]) -> (CoordinateGraph, [CoordinateTag
 }
 
 #[test]
-fn split_and_join_have_one_direction_even_with_one_part() -> Result<(), QueryError> {
-    let (mut graph, [from, axis, to]) = graph_of([32, 16, 32]);
-    graph.add_edge(Split, &[from], &[axis])?;
-    graph.add_edge(Join, &[axis], &[to])?;
-    assert_eq!(graph.reverse(&[(axis, 5)], &[from])?, [10]);
-    assert!(matches!(graph.forward(&[(from, 10)], &[axis]), Err(QueryError::Undefined { .. })));
-    assert!(matches!(graph.reverse(&[(to, 10)], &[axis]), Err(QueryError::Undefined { .. })));
+fn split_and_join_run_backward_where_their_strides_nest() -> Result<(), QueryError> {
+    let (mut graph, [from, row, column, to]) = graph_of([64, 5, 3, 64]);
+    graph.node_mut(row)?.set_stride(7);
+    let edge = graph.add_edge(Split, &[from], &[column, row])?;
+    graph.add_edge(Join, &[row, column], &[to])?;
+    assert_eq!(graph.forward(&[(from, 18)], &[row, column])?, [2, 2]);
+    assert_eq!(graph.reverse(&[(to, 18)], &[from])?, [18]);
+    for found in [15, 20] {
+        assert_eq!(
+            graph.forward(&[(from, found)], &[row]),
+            Err(QueryError::Padding { edge, found })
+        );
+    }
+
+    graph.node_mut(row)?.set_stride(4);
+    assert!(matches!(graph.forward(&[(from, 4)], &[row]), Err(QueryError::Undefined { .. })));
+    Ok(())
+}
+
+#[test]
+fn a_missing_index_is_named_by_its_kind() -> Result<(), QueryError> {
+    let (mut graph, [tensor, tile]) = graph_of([1024, 256]);
+    let group = graph.add_node(dimension::Workgroup::sized(4));
+    let lane = graph.add_node(dimension::Lane::sized(64));
+    let wave = graph.add_node(dimension::Wavefront::sized(4).with_dim(1));
+    graph.add_edge(Tile, &[tensor], &[group, tile])?;
+    graph.add_edge(Tile, &[tile], &[wave, lane])?;
+    let message = |result: Result<_, QueryError>| result.unwrap_err().to_string();
+    assert_eq!(
+        message(graph.reverse(&[(group, 0), (wave, 0)], &[tensor])),
+        "expected an index for Lane{64} (dimension 4), which dimension 1 needs, found none"
+    );
+    assert!(
+        message(graph.reverse(&[(lane, 0)], &[tensor]))
+            .contains("Workgroup{0, 4} (dimension 3) and Wavefront{1, 4}")
+    );
+    assert!(
+        message(graph.forward(&[(lane, 0)], &[tensor]))
+            .contains("leads to Linear{1024} (dimension 1) in this direction")
+    );
+    assert_eq!(
+        graph.forward(&[(tensor, -1)], &[lane]),
+        Err(QueryError::Negative { dimension: tensor })
+    );
     Ok(())
 }
 
@@ -128,7 +165,7 @@ proptest! {
                 (2, Some((low, n))) => (Flatten, vec![tag, low], vec![size * n]),
                 (3, Some((b, n))) if n.is_power_of_two() => (Xor, vec![tag, b], vec![size, n]),
                 (4, Some((b, n))) => (Inherit, vec![tag, b], vec![size, n]),
-                (5, _) => (Swizzle { bits: 1, base: 1, shift: 2 }, vec![tag], vec![size + 3]),
+                (5, _) => (Swizzle { bits: 1, base: 1, shift: 2 }, vec![tag], vec![size.next_multiple_of(4)]),
                 _ => (PassThrough, vec![tag], vec![size]),
             };
             live.retain(|(tag, _)| !inputs.contains(tag));

@@ -97,10 +97,37 @@ fn validation_finds_edges_that_cannot_be_evaluated() -> Result<(), GraphError> {
         (message(Split, &[n(4)], &[n(2).with_stride(1), n(2)]), "expected a stride on dimension 3"),
         (message(Sunder, &[free(), n(2), n(2)], &[free()]), "expected a size on dimension 1"),
         (message(Flatten, &[n(2)], &[n(2), n(1)]), "found none for 1 inputs and 2 outputs"),
-        (message(Pad { left: 2 }, &[n(4)], &[n(5)]), "a padded size"),
+        (
+            message(Pad { left: 2 }, &[n(4)], &[n(5)]),
+            "at least 6, for 4 and the left padding, found 5",
+        ),
         (message(Xor, &[n(4), n(3)], &[n(4), n(3)]), "a power of two, found 3"),
         (message(Swizzle { bits: 3, base: 0, shift: -2 }, &[n(4)], &[n(4)]), "found 2"),
         (message(Swizzle { bits: 3, base: 59, shift: 3 }, &[n(4)], &[n(4)]), "found 65"),
+        (
+            message(Flatten, &[n(4), n(32)], &[n(64)]),
+            "Flatten 4: expected dimension 3 to have a size of at least 97, for parts of 4 x 32, found 64",
+        ),
+        (
+            message(Tile, &[n(64)], &[n(4), n(8)]),
+            "a size of 25 to 32, for parts of 4 x 8, found 64",
+        ),
+        (message(Tile, &[n(64)], &[n(4), n(32)]), "a size of 97 to 128"),
+        (message(Tile, &[n(130)], &[n(9), n(16)]), "valid"),
+        (message(Flatten, &[n(9), n(16)], &[n(130)]), "valid"),
+        (message(Flatten, &[n(9), n(16)], &[n(256)]), "valid"),
+        (message(Split, &[n(18)], &[n(3).with_stride(1), n(5).with_stride(4)]), "at least 19"),
+        (message(Join, &[n(3).with_stride(1), n(5).with_stride(4)], &[n(18)]), "at least 19"),
+        (message(Join, &[n(3).with_stride(1), n(5).with_stride(4)], &[n(19)]), "valid"),
+        (message(Sunder, &[n(40), n(7), n(2)], &[n(46)]), "a size of 47, for parts of 40 + 7"),
+        (message(Sunder, &[n(48)], &[n(40), n(7), n(2)]), "a size of 47"),
+        (message(PassThrough, &[n(4)], &[n(8)]), "a size of 4, like its input, found 8"),
+        (message(Inherit, &[n(4), n(3)], &[n(3), n(4)]), "like its input"),
+        (message(MakeOutput, &[n(4)], &[n(3)]), "like its input"),
+        (message(Xor, &[n(4), n(8)], &[n(4), n(4)]), "like its input"),
+        (message(Swizzle { bits: 1, base: 1, shift: 1 }, &[n(5)], &[n(5)]), "at least 7"),
+        (message(Swizzle { bits: 1, base: 0, shift: -3 }, &[n(8)], &[n(8)]), "at least 16"),
+        (message(Swizzle { bits: 3, base: 3, shift: 3 }, &[n(192)], &[n(192)]), "valid"),
     ] {
         assert!(found.contains(expected), "{found}");
     }
@@ -137,6 +164,35 @@ fn validation_checks_the_control_graph_and_the_mapper() -> Result<(), GraphError
     kernel.control.add_edge(ControlEdge::Sequence, &[inner], &[outer])?;
     assert!(matches!(kernel.validate(), Err(ValidationError::Control(GraphError::Cycle { .. }))));
     Ok(())
+}
+
+#[test]
+fn a_second_dimension_never_replaces_the_first_unasked() -> Result<(), LookupError> {
+    let mut kernel = KernelGraph::new();
+    let load = kernel.control.add_node(Operation::LoadTiled);
+    let x = kernel.add_dimension(load, (), Workitem::sized(64));
+    let y = kernel.add_dimension(load, (), Workitem::sized(4).with_dim(1));
+    assert_eq!(kernel.get_dimension::<Workitem>(load, ())?.0, x);
+    assert_eq!(kernel.get_dimension::<Workitem>(load, 1)?.0, y);
+
+    let spec = ConnectionSpec::TypeAndSubDimension(DimensionKind::Workitem, 1);
+    let taken = kernel.try_add_dimension(load, 1, Workitem::sized(2));
+    assert_eq!(
+        (taken, kernel.coordinates.len()),
+        (Err(KeyTaken { control: load, spec, tag: y }), 2)
+    );
+    let other = kernel.replace_dimension(load, 1, Workitem::sized(2));
+    assert_eq!(kernel.get_dimension_of_kind(DimensionKind::Workitem, load, 1)?.0, other);
+    Ok(())
+}
+
+#[test]
+#[should_panic = "connection Lane: (0): expected a free key, found coordinate 1"]
+fn add_dimension_refuses_a_key_that_is_taken() {
+    let mut kernel = KernelGraph::new();
+    let load = kernel.control.add_node(Operation::LoadTiled);
+    kernel.add_dimension(load, (), Lane::sized(64));
+    kernel.add_dimension(load, (), Lane::sized(32));
 }
 
 #[test]

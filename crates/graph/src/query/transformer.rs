@@ -38,8 +38,13 @@ impl<'a> Transformer<'a> {
     }
 
     /// Gives `dimension` an index, and returns the one it had. Fails if the tag is no dimension.
-    pub fn set(&mut self, dimension: CoordinateTag, index: u64) -> Result<Option<u64>, QueryError> {
+    pub fn set(
+        &mut self,
+        dimension: CoordinateTag,
+        index: impl TryInto<u64>,
+    ) -> Result<Option<u64>, QueryError> {
         self.graph.node(dimension)?;
+        let index = super::unsigned(index, || dimension)?;
         Ok(self.indexes.insert(dimension, index))
     }
 

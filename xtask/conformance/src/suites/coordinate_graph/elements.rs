@@ -122,13 +122,9 @@ impl Edge {
         if self.edge == "PiecewiseAffineJoin" {
             return Ok(self.parameters.piecewise()?.into());
         }
-        #[rustfmt::skip]
-        let kinds = [
-            Flatten, Tile, Join, Split, Sunder, PassThrough, Inherit, MakeOutput, Forget,
-            ConstructMacroTile, DestructMacroTile, Pad { left }, Xor, Swizzle { bits, base, shift },
-            DataFlow, Alias, Index(None), View, Duplicate, Offset, Stride, Buffer,
-        ];
-        let found = kinds.into_iter().find(|kind| kind.name() == self.edge);
+        let with_numbers = [Pad { left }, Swizzle { bits, base, shift }];
+        let mut kinds = CoordinateEdge::PLAIN.iter().cloned().chain(with_numbers);
+        let found = kinds.find(|kind| kind.name() == self.edge);
         found.with_context(|| format!("expected a kind of edge, found {:?}", self.edge))
     }
 }
