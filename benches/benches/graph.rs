@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use tensorbits::graph::dimension::Linear;
 use tensorbits::graph::{CoordinateEdge, CoordinateGraph, CoordinateTag, KernelGraph, Operation};
-use tensorbits::layout::Layout;
+use tensorbits::layout::{Layout, Mapping};
 use tensorbits_benches::race;
 
 fn lookups(criterion: &mut Criterion) {
@@ -81,6 +81,11 @@ fn compiled(criterion: &mut Criterion) {
         .bench_function("tensorbits", |bencher| {
             bencher.iter(|| query.indexes(black_box(&[129, 4])).unwrap()[0])
         });
+
+    let tile = Mapping::from_cute("Sw<3,3,3> o (1024,1024):(1024,1)").unwrap().index_map().unwrap();
+    assert_eq!(tile.table().unwrap()[0][64], 72);
+    race(criterion, "every offset of a swizzled tile", 1 << 20)
+        .bench_function("tensorbits", |bencher| bencher.iter(|| tile.table()));
 }
 
 criterion_group!(benches, lookups, growth, compiled);

@@ -1,10 +1,11 @@
 //! Conversions between named layouts.
 
+use tensorbits_graph::Expr;
 use tensorbits_shape::{Format, TensorShape};
 use tensorbits_tensor::Tensor;
 
 use crate::plan::{bits_of, require_width};
-use crate::{Layout, LayoutError, Mapping, Plan};
+use crate::{Layout, LayoutError, Mapping, Plan, SymbolicMapping};
 
 /// A conversion from one named layout to another, to be planned for some dims and element width.
 ///
@@ -91,6 +92,17 @@ impl Conversion {
         Ok([self.mapping(source, &dims, bits)?, self.mapping(target, &dims, bits)?])
     }
 
+    /// The target's mapping for logical dims that may be expressions, with this conversion's C0.
+    pub fn symbolic_target(self, dims: &[Expr], bits: u32) -> Result<SymbolicMapping, LayoutError> {
+        require_width(bits)?;
+        let c0 = if self.target.has_c0() { Some(self.c0_of(self.target, bits)?) } else { self.c0 };
+        self.target.symbolic(dims, c0)
+    }
+
+    fn c0_of(self, layout: Layout, bits: u32) -> Result<u32, LayoutError> {
+        self.c0.or(layout.default_c0(bits)).ok_or(LayoutError::MissingC0 { layout, bits })
+    }
+
     /// Whether both layouts name their axes, so that the conversion goes by those names.
     fn is_by_name(self) -> bool {
         self.source.logical() != Layout::Nd && self.target.logical() != Layout::Nd
@@ -123,17 +135,19 @@ impl Conversion {
         if !layout.has_c0() {
             return layout.mapping(dims, None);
         }
-        let default = layout.default_c0(bits);
-        let c0 = self.c0.or(default).ok_or(LayoutError::MissingC0 { layout, bits })?;
+        let c0 = self.c0_of(layout, bits)?;
         let mapping = layout.mapping(dims, Some(c0))?;
-        // Ascend reads C0 from the format where the element type does not imply it.
-        match layout.format().with_c0(c0) {
-            Ok(format) if Some(c0) != default && layout.format() != Format::ND => {
-                let shape = mapping.shape().clone().with_format(format);
-                mapping.with_shape(shape)
-            }
-            _ => Ok(mapping),
+        if Some(c0) == layout.default_c0(bits) || !layout.is_ascend() {
+            return Ok(mapping);
         }
+        // Ascend reads C0 from the format where the element type does not imply it.
+        let format = match (layout, bits, c0) {
+            (Layout::FractalNz, 4, 16) => Format::FRACTAL_NZ_C0_16,
+            (Layout::FractalNz, 4, 32) => Format::FRACTAL_NZ_C0_32,
+            _ => layout.format().with_c0(c0).unwrap_or(layout.format()),
+        };
+        let shape = mapping.shape().clone().with_format(format);
+        mapping.with_shape(shape)
     }
 }
 
@@ -152,7 +166,7 @@ pub fn from_layout(
     shape: impl Into<TensorShape>,
 ) -> Result<Tensor<'static>, LayoutError> {
     let shape = shape.into();
-    let shows_c0 = layout.has_c0() && layout.format() != Format::ND;
+    let shows_c0 = layout.has_c0() && layout.is_ascend();
     let c0 = tensor.dims().last().and_then(|&c0| u32::try_from(c0).ok()).filter(|_| shows_c0);
     let conversion = Conversion::new(layout, plain_layout(shape.format())?).c0(c0);
     conversion.plan_for_target(&shape, bits_of(tensor))?.apply(tensor)

@@ -1,10 +1,12 @@
 //! A layout for a tensor of known dims: a graph from the tensor's axes to an offset.
 
 use smallvec::SmallVec;
-use tensorbits_graph::{CompiledQuery, CoordinateGraph, CoordinateTag, Direction};
+use tensorbits_graph::{
+    CompiledQuery, CoordinateGraph, CoordinateTag, Direction, IndexMap, QueryError,
+};
 use tensorbits_shape::{ShapeError, TensorShape};
 
-use crate::plan::Program;
+use crate::plan::{LastSwizzle, Program};
 use crate::{Layout, LayoutError};
 
 /// Where each element of a tensor is stored: a coordinate graph that leads forward from one
@@ -23,6 +25,8 @@ pub struct Mapping {
     pub(crate) places: usize,
     /// `None` if the graph has to be evaluated index by index.
     pub(crate) program: Option<Program>,
+    /// What follows `program`.
+    pub(crate) swizzle: Option<LastSwizzle>,
 }
 
 impl Mapping {
@@ -36,19 +40,35 @@ impl Mapping {
         axes: &[CoordinateTag],
         offset: CoordinateTag,
     ) -> Result<Self, LayoutError> {
-        let size =
-            |dimension| graph.node(dimension)?.size().ok_or(LayoutError::MissingSize { dimension });
+        let size = |dimension| {
+            let found =
+                graph.node(dimension)?.size_expr().ok_or(LayoutError::MissingSize { dimension })?;
+            found
+                .constant()
+                .ok_or_else(|| LayoutError::from(QueryError::NotConstant { dimension, found }))
+        };
         let dims = axes.iter().copied().map(size).collect::<Result<SmallVec<_>, _>>()?;
-        let (elements, places) = (count(&dims)?, count(&[size(offset)?])?);
-        if places < elements {
-            return Err(LayoutError::TooFewPlaces { elements, found: places });
-        }
-        let program = Program::of(&graph, axes, offset)?;
+        let elements = count(&dims)?;
+        let places = count(&[size(offset)?])?;
+        let swizzle = LastSwizzle::of(&graph, offset, places);
+        let end = swizzle.map_or(offset, |swizzle| swizzle.input);
+        let program = if places < elements { None } else { Program::of(&graph, axes, end)? };
+        let swizzle = swizzle.filter(|_| program.is_some());
         if program.is_none() {
             graph.compile(Direction::Forward, axes, &[offset])?;
         }
         let shape = TensorShape::from_sizes([places])?;
-        Ok(Self { graph, axes: axes.into(), offset, dims, shape, elements, places, program })
+        Ok(Self {
+            graph,
+            axes: axes.into(),
+            offset,
+            dims,
+            shape,
+            elements,
+            places,
+            program,
+            swizzle,
+        })
     }
 
     /// The mapping of a tensor that is stored in row-major order.
@@ -93,19 +113,25 @@ impl Mapping {
         &self.shape
     }
 
-    /// How many places of the buffer hold no element.
+    /// How many places of the buffer hold no element, if no two elements share one.
     pub fn padding(&self) -> usize {
-        self.places - self.elements
+        self.places.saturating_sub(self.elements)
     }
 
     /// The query from an element's index to its offset.
     pub fn offset_query(&self) -> Result<CompiledQuery, LayoutError> {
         Ok(self.graph.compile(Direction::Forward, &self.axes, &[self.offset])?)
     }
+
+    /// The map from every element's index to its offset, which answers questions such as whether
+    /// it is one to one.
+    pub fn index_map(&self) -> Result<IndexMap, LayoutError> {
+        Ok(self.graph.index_map(Direction::Forward, &self.axes, &[self.offset])?)
+    }
 }
 
 /// The product of `sizes`, if it is small enough to be an offset.
-pub(crate) fn count(sizes: &[u64]) -> Result<usize, LayoutError> {
+fn count(sizes: &[u64]) -> Result<usize, LayoutError> {
     if sizes.contains(&0) {
         return Ok(0);
     }

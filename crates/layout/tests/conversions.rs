@@ -9,7 +9,7 @@ use tensorbits_layout::Layout::*;
 use tensorbits_layout::{Conversion, Layout, LayoutError, Mapping, Plan, from_layout, to_layout};
 use tensorbits_tensor::{DataType, Format, Tensor, TensorShape};
 
-use crate::common::{WIDTHS, assert_converts};
+use crate::common::{WIDTHS, assert_converts, encode};
 
 type Result<T = ()> = std::result::Result<T, LayoutError>;
 
@@ -50,6 +50,7 @@ fn a_matrix_layout_takes_the_last_axes_as_they_are_stored() -> Result {
     assert_eq!(dims(Nhwc, FractalNz, &[2, 3, 17, 33]), [2, 3, 3, 2, 16, 16]);
     assert_eq!(dims(Nd, FractalNz, &[35]), [3, 1, 16, 16]);
     assert_eq!(dims(Nd, NvidiaScales128x4, &[3, 130, 5]), [3, 2048]);
+    assert_eq!(dims(Nd, AmdScalesGfx950, &[4, 96, 8]), [512, 8]);
     assert_eq!(dims(NvidiaScales128x4, AmdScalesGfx950, &[130, 5]), [256, 8]);
     assert_converts(&Nd.mapping([35], None)?, &FractalNz.mapping([35], Some(16))?, 6);
     assert_converts(
@@ -66,9 +67,58 @@ fn scalars_and_empty_tensors_convert() -> Result {
     assert_eq!(to_layout(&scalar, Nd)?, scalar);
     for dims in [&[0, 5][..], &[5, 0], &[0], &[0, 5, 5]] {
         let empty = Tensor::zeroed("x", "float16".parse::<DataType>().unwrap(), dims)?;
-        for layout in [FractalNz, NvidiaScales128x4, AmdScalesGfx950, AmdWeights16x16] {
+        for layout in [FractalNz, NvidiaScales128x4, AmdScalesGfx950, AmdWeights16x16, Swizzle64B] {
             let stored = to_layout(&empty, layout)?;
             assert_eq!((stored.num_elements(), &from_layout(&stored, layout, dims)?), (0, &empty));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_that_start_on_bytes_give_the_codes_of_a_stream() -> Result {
+    for (bits, rows, columns) in
+        [4, 6].into_iter().flat_map(|bits| (0..36).map(move |n| (bits, n % 5, n)))
+    {
+        let codes: Vec<_> =
+            (0..rows * columns).map(|at| (at as u64 * 7 + 3) % (1 << bits)).collect();
+        let stream = encode(&codes, bits);
+        let in_rows: Vec<_> =
+            codes.chunks(columns.max(1)).flat_map(|row| encode(row, bits)).collect();
+        let run = |plan: Plan, source: &[u8]| {
+            let mut target = vec![0xA5; plan.target_len()];
+            plan.run(source, &mut target).map(|()| target)
+        };
+        let there =
+            Conversion::new(Nd, FractalNz).c0(32).fill(5).plan([rows, columns], bits as u32)?;
+        let back =
+            Conversion::new(FractalNz, Nd).c0(32).fill(5).plan([rows, columns], bits as u32)?;
+        let tiles = run(there.clone(), &stream)?;
+        assert_eq!(run(there.source_rows_on_bytes(), &in_rows)?, tiles, "{rows} x {columns}");
+        assert_eq!(run(back.target_rows_on_bytes(), &tiles)?, in_rows, "{rows} x {columns}");
+    }
+    let plan = Conversion::new(Nd, Nd).plan([3, 33], 6)?.source_rows_on_bytes();
+    assert_eq!(
+        plan.apply(&Tensor::zeroed("x", DataType::Float6E2M3Fn, [3, 33])?),
+        Err(LayoutError::RowsOnBytes)
+    );
+    Ok(())
+}
+
+#[test]
+fn four_bit_fractals_get_the_formats_of_the_ascend_950() -> Result {
+    let codes = Tensor::new("x", DataType::Float4E2M1Fn, [2, 40], Vec::from_iter(1..=40_u8))?;
+    for (c0, layout, code) in [(16, FractalNzC0x16, 50), (32, FractalNzC0x32, 51)] {
+        let tiles = Conversion::new(Nd, FractalNz).c0(c0).plan([2, 40], 4)?.apply(&codes)?;
+        assert_eq!(
+            (tiles.format().code(), Layout::from_format(tiles.format())),
+            (code, Some(layout))
+        );
+        assert_eq!(to_layout(&codes, layout)?, tiles);
+        // The C0 may also stand in the format's bit field.
+        let with_field = tiles.clone().with_format(Format::FRACTAL_NZ.with_c0(c0).unwrap());
+        for (tiles, layout) in [(&tiles, layout), (&tiles, FractalNz), (&with_field, FractalNz)] {
+            assert_eq!(from_layout(tiles, layout, [2, 40])?, codes);
         }
     }
     Ok(())
@@ -78,6 +128,7 @@ fn scalars_and_empty_tensors_convert() -> Result {
 fn planning_does_not_depend_on_the_element_count() -> Result {
     let plan = Conversion::new(Nd, AmdScalesGfx950).plan([(1 << 28) + 1, (1 << 28) + 1], 8)?;
     assert_eq!(plan.target_len(), ((1 << 28) + 256) * ((1 << 28) + 8));
+    assert!(Conversion::new(Nd, Swizzle128B).plan([1 << 28; 2], 16)?.is_strided());
     Ok(())
 }
 
@@ -92,6 +143,14 @@ fn bad_requests_are_explained() {
         (nz.plan([2, 2], 7).err(), "found 7"),
         (nz.c0(0).plan([2, 2], 8).err(), "a C0 of at least 1"),
         (nz.fill(16).plan([2, 2], 4).err(), "fits in 4 bits, found 0x10"),
+        (
+            Conversion::new(Nd, AmdScalesGfx950GateUp).plan([3, 8], 8).err(),
+            "an even number of rows, found 3",
+        ),
+        (
+            Conversion::new(Nd, Swizzle128B).c0(4).plan([8, 8], 8).err(),
+            "a power of two of at least 8",
+        ),
         (nz.plan([2, -1], 8).err(), "known size on axis 1"),
         (nz.plan(TensorShape::scalar(), 8).err(), "at least 1 dim, found 0"),
         (nz.plan([1_i64 << 59, 1], 8).err(), "found a larger one"),
@@ -127,16 +186,24 @@ fn own(dims: [(u64, u64); 2], edges: &[(CoordinateEdge, &[u64])]) -> Result<Mapp
 }
 
 #[test]
-fn swizzles_run_index_by_index() -> Result {
+fn swizzles_run_from_a_table() -> Result {
     let dims = [(301, 0), (128, 0)];
     let xor = own(dims, &[(Xor, &[301, 128]), (Flatten, &[40_000])])?;
     let swizzle = Swizzle { bits: 3, base: 4, shift: 3 };
     let swizzled = own(dims, &[(Flatten, &[301 * 128]), (swizzle, &[301 * 128])])?;
+    let in_vectors =
+        own(dims, &[(Flatten, &[301 * 128]), (Swizzle { bits: 2, base: 3, shift: 4 }, &[40_000])])?;
     let (plain, blocked) =
         (Mapping::row_major([301, 128])?, FractalNz.mapping([301, 128], Some(8))?);
     assert!(!Plan::new(&plain, &xor, 8)?.is_strided());
     for bits in WIDTHS {
-        for (source, target) in [(&plain, &xor), (&xor, &swizzled), (&swizzled, &blocked)] {
+        for (source, target) in [
+            (&plain, &xor),
+            (&xor, &swizzled),
+            (&swizzled, &blocked),
+            (&blocked, &in_vectors),
+            (&in_vectors, &plain),
+        ] {
             assert_converts(source, target, bits);
         }
     }

@@ -75,7 +75,7 @@ fn random_mapping(dims: &[u64], moves: &[Move], slack: i64) -> Result<Mapping, L
 fn permuted(dims: &[u64], order: impl Iterator<Item = usize>) -> Mapping {
     let mut graph = CoordinateGraph::new();
     let axes: Vec<_> = dims.iter().map(|&size| graph.add_node(Linear::sized(size))).collect();
-    let buffer = graph.add_node(Linear::sized(dims.iter().product()));
+    let buffer = graph.add_node(Linear::sized(dims.iter().product::<u64>()));
     let stored: Vec<_> = order.map(|axis| axes[axis]).collect();
     graph.add_edge(CoordinateEdge::Flatten, &stored, &[buffer]).unwrap();
     Mapping::new(graph, &axes, buffer).unwrap()
@@ -154,11 +154,12 @@ proptest! {
         let dims = match target.logical() {
             Layout::Nchw => vec![n, c, h, w],
             Layout::Ncdhw => vec![n, c, d, h.min(2), w],
-            _ => vec![d.min(2), n * w, c],
+            _ => vec![d.min(2), 2 * n * h, c],
         };
         let partners = Layout::ALL.iter().filter(|layout| layout.logical() == target.logical());
         let source = **partner.get(&partners.collect::<Vec<_>>());
-        let mapping = |layout: Layout| layout.mapping(&dims[..], layout.has_c0().then_some(c0));
+        let c0_of = |layout: Layout| if layout.name().starts_with("swizzle") { c0.max(8) } else { c0 };
+        let mapping = |layout: Layout| layout.mapping(&dims[..], layout.has_c0().then(|| c0_of(layout)));
         assert_converts(&mapping(source)?, &mapping(target)?, bits);
     }
 }
@@ -171,6 +172,7 @@ fn large_ragged_tensors_convert_as_their_indexes_say() {
         (Nd, FractalNz, &[301, 2101][..]),
         (Nd, NvidiaScales128x4, &[1301, 487]),
         (Nd, AmdScalesGfx950, &[1301, 487]),
+        (Nd, Swizzle64B, &[301, 1101]),
         (Nchw, Nhwc, &[1, 531, 31, 37]),
         (Nchw, Nhwc, &[1, 3, 431, 437]),
         (Nchw, Nhwc, &[1, 1046, 30, 37]),

@@ -1,5 +1,6 @@
 //! Through every layer: quantises a matrix to MXFP6, lays its scales out for AMD and for NVIDIA,
-//! and plays a kernel whose lanes each load one block from the packed bytes.
+//! and plays a kernel whose lanes each load one block from the packed bytes. Then it writes
+//! out the scales' offset for a real kernel, and frees a tile in shared memory of bank conflicts.
 
 use std::error::Error;
 
@@ -7,9 +8,9 @@ use tensorbits::graph::dimension::{
     ElementNumber, Lane, MacroTile, MacroTileNumber, SubDimension, User,
 };
 use tensorbits::graph::{
-    ControlTag, CoordinateEdge, CoordinateTag, Direction, KernelGraph, Operation,
+    ControlTag, CoordinateEdge, CoordinateTag, Direction, Expr, KernelGraph, Language, Operation,
 };
-use tensorbits::layout::{Layout, to_layout};
+use tensorbits::layout::{Banks, Fragment, Layout, Mapping, Operand, SymbolicMapping, to_layout};
 use tensorbits::minifloat::{F6E2M3Fn, F8E8M0Fnu, PackedSlice};
 use tensorbits::quant::{Quantizer, Scheme};
 use tensorbits::tensor::{Tensor, TensorShape};
@@ -57,7 +58,7 @@ pub fn load_through(weights: &Tensor<'_>, layout: Layout) -> Result<Vec<f32>> {
     let [rows, columns] = [0, 1].map(|axis| weights.dims()[axis] as u64);
     let quantized = Quantizer::new(Scheme::MXFP6_E2M3).quantize(weights)?;
     let codes = PackedSlice::<F6E2M3Fn>::new(quantized.data(), weights.num_elements())?;
-    let scale_shape = TensorShape::new([rows as i64, (columns / BLOCK) as i64]);
+    let scale_shape = TensorShape::new([rows, columns / BLOCK]);
     let scales =
         to_layout(&Tensor::from_slice("scales", &scale_shape, quantized.scales())?, layout)?;
     let mut scale_offset = layout.mapping(scale_shape, None)?.offset_query()?;
@@ -107,5 +108,24 @@ fn main() -> Result<()> {
         assert_eq!(values, expected);
         println!("{layout}: the lanes read all {} values right", values.len());
     }
+
+    println!("\nWhere a kernel finds scale (i0, i1) of R x C:\n");
+    let scales = Layout::NvidiaScales128x4.symbolic(&Expr::symbols(["R", "C"])?, None)?;
+    println!("{}", scales.emit(Language::C, "scale_offset")?);
+    remove_conflicts()
+}
+
+/// A wave reads the A of an MFMA from a tile with rows of 64 f16 values, which is 128 bytes.
+fn remove_conflicts() -> Result<()> {
+    let fragment = Fragment::new("mfma_16x16x16_f16".parse()?, Operand::A)?;
+    let plain = Mapping::row_major([16, 64])?;
+    // Each lane reads 4 values, so the swizzle keeps those together and XORs the row into the rest.
+    let swizzled = Mapping::from_cute("Sw<4,2,4> o (16,64):(64,1)")?;
+    for (name, tile, ways) in [("row-major", &plain, 16), ("swizzled", &swizzled, 1)] {
+        let conflicts = fragment.access(tile, fragment.bits())?.conflicts(Banks::Cdna3)?;
+        assert_eq!(conflicts.ways, ways);
+        println!("{fragment}, {name}: {conflicts}");
+    }
+    print!("\n{}", SymbolicMapping::from(&swizzled).emit(Language::C, "tile_offset")?);
     Ok(())
 }

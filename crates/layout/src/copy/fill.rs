@@ -30,7 +30,7 @@ pub(super) fn at_least(block: &Block, elements: Elements, target: &mut [u8]) {
 }
 
 /// The bytes of consecutive padding elements, and after how many they repeat.
-fn period(Elements { bits, fill }: Elements) -> ([u8; 8], usize) {
+pub(super) fn period(Elements { bits, fill }: Elements) -> ([u8; 8], usize) {
     if bits < 8 {
         let group = (0..GROUP).fold(0, |group, at| group | fill << (at * bits));
         (group.to_le_bytes(), GROUP * bits / 8)

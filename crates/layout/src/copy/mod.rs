@@ -27,7 +27,7 @@ mod tile;
 use bytemuck::Zeroable;
 
 pub(crate) use self::block::{Axis, Block};
-pub(crate) use self::gather::NO_SOURCE;
+pub(crate) use self::gather::{NO_SOURCE, Table};
 use self::schedule::ScheduleCache;
 use crate::LayoutError;
 
@@ -57,8 +57,7 @@ impl Elements {
 #[derive(Clone, Debug)]
 pub(crate) enum Pass {
     Strided(Strided),
-    /// The source offset for each place, or `NO_SOURCE`.
-    Gather(Vec<u32>),
+    Gather(Table),
 }
 
 /// Blocks that together cover the target once. Padding may reach past its end.
@@ -99,10 +98,21 @@ impl Pass {
         Self::Strided(Strided::new(Vec::new(), padding, [0, target_places]))
     }
 
+    /// The pass that moves `rows` rows of `len` elements from one pitch to another.
+    pub(crate) fn rows(rows: usize, len: usize, [from, to]: [usize; 2]) -> Self {
+        let block = |start, len| {
+            let axes =
+                [Axis { len: rows, source: from, target: to }, Axis { len, source: 1, target: 1 }];
+            Block::new(0, start, axes)
+        };
+        let padding = Vec::from_iter((to > len).then(|| block(len, to - len)));
+        Self::Strided(Strided::new(vec![block(0, len)], padding, [rows * from, rows * to]))
+    }
+
     pub(crate) fn target_places(&self) -> usize {
         match self {
             Self::Strided(pass) => pass.target_places,
-            Self::Gather(sources) => sources.len(),
+            Self::Gather(table) => table.places,
         }
     }
 
@@ -116,7 +126,7 @@ impl Pass {
     pub(crate) fn run(&self, elements: Elements, source: &[u8], target: &mut [u8]) {
         match self {
             Self::Strided(pass) => slab::run(pass, elements, source, target),
-            Self::Gather(sources) => gather::run(sources, elements, source, target),
+            Self::Gather(table) => table.run(elements, source, target),
         }
         // What is left of the last byte must not depend on what the buffer held.
         if let used @ 1.. = self.target_places() * elements.bits % 8 {

@@ -6,11 +6,12 @@ mod graphs;
 use std::fmt;
 use std::str::FromStr;
 
+use tensorbits_graph::Expr;
 use tensorbits_minifloat::same_name;
 use tensorbits_shape::{Format, TensorShape};
 
 use self::builder::Builder;
-use crate::{LayoutError, Mapping};
+use crate::{LayoutError, Mapping, SymbolicMapping};
 
 /// Which logical axes a layout arranges.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +33,10 @@ enum Storage {
     Blocks,
     /// In blocks with an innermost size of C0, by default this many bits.
     BlocksOfC0(u32),
+    /// As `fractal_nz`, with this C0.
+    FractalsOf(u32),
+    /// In rows of C0 elements, by default this many bytes, whose 16-byte parts are swizzled.
+    Swizzled(u32),
 }
 
 macro_rules! layouts {
@@ -92,12 +97,38 @@ layouts! {
     FractalZ3d = "fractal_z_3d", FRACTAL_Z_3D, Named("ncdhw"), BlocksOfC0(256);
     /// Ascend's matrices of N rows and C columns: `[batch…, C1, N1, 16, C0]`.
     FractalNz = "fractal_nz", FRACTAL_NZ, Matrix, BlocksOfC0(256);
+    /// `fractal_nz` with a C0 of 2.
+    FractalNzC0x2 = "fractal_nz_c0_2", FRACTAL_NZ_C0_2, Matrix, FractalsOf(2);
+    /// `fractal_nz` with a C0 of 4.
+    FractalNzC0x4 = "fractal_nz_c0_4", FRACTAL_NZ_C0_4, Matrix, FractalsOf(4);
+    /// `fractal_nz` with a C0 of 8.
+    FractalNzC0x8 = "fractal_nz_c0_8", FRACTAL_NZ_C0_8, Matrix, FractalsOf(8);
+    /// `fractal_nz` with a C0 of 16, as the Ascend 950 wants 4-bit weights beside 16-bit activations.
+    FractalNzC0x16 = "fractal_nz_c0_16", FRACTAL_NZ_C0_16, Matrix, FractalsOf(16);
+    /// `fractal_nz` with a C0 of 32, as the Ascend 950 wants 4-bit weights beside FP8 activations.
+    FractalNzC0x32 = "fractal_nz_c0_32", FRACTAL_NZ_C0_32, Matrix, FractalsOf(32);
     /// NVIDIA's block scales, as torchao's `to_blocked` makes them: flat, in tiles of 128 by 4.
     NvidiaScales128x4 = "nvidia_scales_128x4", ND, Matrix, Blocks;
-    /// AMD's block scales, as aiter's `shuffle_scale` makes them, padded to 256 by 8.
+    /// AMD's block scales, as aiter's `shuffle_scale` makes them: the rows of a whole batch as one
+    /// matrix, padded to 256 by 8.
     AmdScalesGfx950 = "amd_scales_gfx950", ND, Matrix, Blocks;
     /// AMD's weights, as aiter's `shuffle_weight` makes them, in tiles of 16 rows by C0 columns.
     AmdWeights16x16 = "amd_weights_16x16", ND, Matrix, BlocksOfC0(128);
+    /// The scales of an expert's gate and up projections, which are the two halves of the rows, as
+    /// aiter's `shuffle_scale` interleaves them.
+    AmdScalesGfx950GateUp = "amd_scales_gfx950_gate_up", ND, Matrix, Blocks;
+    /// Their weights, as aiter's `shuffle_weight` interleaves them, 16 rows of each half in turn.
+    AmdWeights16x16GateUp = "amd_weights_16x16_gate_up", ND, Matrix, BlocksOfC0(128);
+    /// The MX scales of AMD's gfx1250, in row-major tiles of 32 by 4.
+    AmdScalesGfx1250 = "amd_scales_gfx1250", ND, Matrix, Blocks;
+    /// Its NVFP4 scales, in row-major tiles of 32 by 8.
+    AmdScalesGfx1250Nvfp4 = "amd_scales_gfx1250_nvfp4", ND, Matrix, Blocks;
+    /// NVIDIA's 32-byte swizzle of shared memory: `[batch…, C1, R, C0]`, with R padded to 8.
+    Swizzle32B = "swizzle_32b", ND, Matrix, Swizzled(32);
+    /// The 64-byte one.
+    Swizzle64B = "swizzle_64b", ND, Matrix, Swizzled(64);
+    /// The 128-byte one.
+    Swizzle128B = "swizzle_128b", ND, Matrix, Swizzled(128);
 }
 
 impl Layout {
@@ -131,24 +162,46 @@ impl Layout {
 
     /// Whether this layout has a C0, the number of elements in its innermost block.
     pub fn has_c0(self) -> bool {
-        matches!(self.row().1, Storage::BlocksOfC0(_))
+        matches!(self.row().1, Storage::BlocksOfC0(_) | Storage::Swizzled(_))
+    }
+
+    /// The C0 that the layout's name gives.
+    pub(crate) fn fixed_c0(self) -> Option<u32> {
+        if let Storage::FractalsOf(c0) = self.row().1 { Some(c0) } else { None }
+    }
+
+    /// The 16-byte parts in a row of a swizzled layout.
+    fn swizzled_parts(self) -> Option<u32> {
+        if let Storage::Swizzled(bytes) = self.row().1 { Some(bytes / 16) } else { None }
     }
 
     /// The C0 for elements of `bits` bits, where there is one that all chips agree on.
     ///
-    /// That is 32 bytes of 4-, 8- or 16-bit elements for Ascend, and 16 bytes for AMD's weights.
+    /// That is 32 bytes of 4-, 8- or 16-bit elements for Ascend, 16 bytes for AMD's weights, and
+    /// the bytes in a swizzle's name. The Ascend 950 takes this C0 for 4-bit weights only beside
+    /// 4-bit activations.
     pub fn default_c0(self, bits: u32) -> Option<u32> {
-        match (self, self.row().1, bits) {
-            (_, Storage::BlocksOfC0(block), 4 | 8 | 16)
-            | (Self::AmdWeights16x16, Storage::BlocksOfC0(block), 32 | 64) => Some(block / bits),
+        match (self.row().1, bits) {
+            (Storage::BlocksOfC0(_), 32 | 64) if self.is_ascend() => None,
+            (Storage::BlocksOfC0(block), 4 | 8 | 16 | 32 | 64) => Some(block / bits),
+            (Storage::Swizzled(bytes), 4 | 8 | 16 | 32 | 64) => Some(8 * bytes / bits),
             _ => None,
         }
     }
 
-    /// The bits that the maker pads with: 0x7F, which is a scale of 1, in AMD's 8-bit scales, and
-    /// otherwise zero.
+    /// The bits that an element most often has: 8 in NVIDIA's and AMD's scales and weights, and
+    /// otherwise 16.
+    pub fn usual_bits(self) -> u32 {
+        if self.is_ascend() || self.swizzled_parts().is_some() { 16 } else { 8 }
+    }
+
+    /// The bits of the padding: 0x7F, which is 1, in AMD's 8-bit MX scales, and otherwise zero.
     pub fn default_fill(self, bits: u32) -> u64 {
-        if (self, bits) == (Self::AmdScalesGfx950, 8) { 0x7F } else { 0 }
+        use Layout::*;
+        match (self, bits) {
+            (AmdScalesGfx950 | AmdScalesGfx950GateUp | AmdScalesGfx1250, 8) => 0x7F,
+            _ => 0,
+        }
     }
 
     /// The graph of this layout for a tensor of `dims`, in the order of [`logical`](Self::logical).
@@ -162,18 +215,50 @@ impl Layout {
     ) -> Result<Mapping, LayoutError> {
         let dims = dims.into();
         dims.try_num_elements()?;
-        self.require_rank(dims.dim_sizes().len())?;
+        self.build(dims.dim_sizes().iter().map(|&dim| dim.into()), c0)?.into_mapping()
+    }
+
+    /// As [`mapping`](Self::mapping), for dims that may be expressions.
+    pub fn symbolic(self, dims: &[Expr], c0: Option<u32>) -> Result<SymbolicMapping, LayoutError> {
+        for dim in dims.iter().filter(|dim| dim.names().is_empty()) {
+            dim.evaluate::<u64>(&[])?;
+        }
+        let mapping = self.build(dims.iter().cloned(), c0)?;
+        let places = mapping.graph().node(mapping.offset())?.size_expr();
+        places.map(Expr::checked).transpose()?;
+        Ok(mapping)
+    }
+
+    fn build(
+        self,
+        dims: impl ExactSizeIterator<Item = Expr> + Clone,
+        c0: Option<u32>,
+    ) -> Result<SymbolicMapping, LayoutError> {
+        self.require_rank(dims.len())?;
         let c0 = match (self.has_c0(), c0) {
             (false, Some(found)) => return Err(LayoutError::UnusedC0 { layout: self, found }),
-            (false, None) => 1,
+            (false, None) => self.fixed_c0().unwrap_or(1),
             (true, found @ (None | Some(0))) => {
                 return Err(LayoutError::ZeroC0 { layout: self, found });
             }
-            (true, Some(c0)) => c0.into(),
+            (true, Some(c0)) => c0,
         };
-        let mut builder = Builder::new(dims.dim_sizes(), self.format());
-        graphs::build(self, &mut builder, c0);
-        builder.finish()
+        if let Some(least) =
+            self.swizzled_parts().filter(|&least| c0 < least || !c0.is_power_of_two())
+        {
+            return Err(LayoutError::SwizzleC0 { layout: self, least, found: c0 });
+        }
+        if matches!(self, Self::AmdScalesGfx950GateUp | Self::AmdWeights16x16GateUp) {
+            let rows = dims.len().checked_sub(2).and_then(|axis| dims.clone().nth(axis));
+            if let Some(found) =
+                rows.map_or(Some(1), |rows| rows.constant()).filter(|rows| rows % 2 == 1)
+            {
+                return Err(LayoutError::OddRows { layout: self, found });
+            }
+        }
+        let mut builder = Builder::new(dims);
+        graphs::build(self, &mut builder, c0.into());
+        Ok(builder.finish(self.format()))
     }
 
     pub(crate) fn require_rank(self, found: usize) -> Result<(), LayoutError> {

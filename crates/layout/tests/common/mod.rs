@@ -27,7 +27,7 @@ pub(crate) fn offsets(mapping: &Mapping) -> Vec<usize> {
     (0..dims.iter().product()).map(offset).collect()
 }
 
-fn encode(values: &[u64], bits: usize) -> Vec<u8> {
+pub(crate) fn encode(values: &[u64], bits: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     let (mut pending, mut count) = (0_u128, 0);
     for &value in values {

@@ -198,6 +198,7 @@ impl Butterfly {
         let mut groups = [[zero; VECTORS]; GROUPS];
         for cell in cells {
             let source = &source[cell.source..];
+            let mut sink = sink.skip(cell.target);
             for (loads, stores) in sets.clone() {
                 for at in 0..VECTORS {
                     let mut vectors = [zero; GROUPS];
@@ -216,7 +217,7 @@ impl Butterfly {
                     for at in 0..VECTORS {
                         for store in 0..writes {
                             let bytes = &vectors[at].as_slice()[store * WRITE..][..WRITE];
-                            sink.put(simd, cell.target + stores[at * writes + store], bytes, ahead);
+                            sink.put(simd, stores[at * writes + store], bytes, ahead);
                         }
                     }
                 }
@@ -227,11 +228,19 @@ impl Butterfly {
 
 /// Where the stores go: a target, or a stream over one.
 pub(super) trait Sink {
+    /// This sink from `offset` on.
+    fn skip(&mut self, offset: usize) -> impl Sink;
+
     /// Writes `bytes` at `offset`. `ahead` is how far later stores lie from this one.
     fn put<S: Simd>(&mut self, simd: S, offset: usize, bytes: &[u8], ahead: Offsets);
 }
 
 impl Sink for &mut [u8] {
+    #[inline(always)]
+    fn skip(&mut self, offset: usize) -> impl Sink {
+        &mut self[offset..]
+    }
+
     #[inline(always)]
     fn put<S: Simd>(&mut self, _: S, offset: usize, bytes: &[u8], ahead: Offsets) {
         assert!(offset <= self.len().strict_sub(bytes.len()));

@@ -90,6 +90,11 @@ struct StreamFrom<'a, 'target> {
 
 impl Sink for StreamFrom<'_, '_> {
     #[inline(always)]
+    fn skip(&mut self, offset: usize) -> impl Sink {
+        StreamFrom { stream: self.stream, start: self.start + offset }
+    }
+
+    #[inline(always)]
     fn put<S: Simd>(&mut self, simd: S, offset: usize, bytes: &[u8], _: Offsets) {
         let line = bytes.try_into().expect("only whole lines are streamed");
         self.stream.write_line(simd, self.start + offset, line);
