@@ -53,10 +53,51 @@ fn prints_the_graph() {
 }
 
 #[test]
+fn emits_a_function_of_the_named_dims() {
+    let expected = "def offset(R, i0, i1):\n    return i0 * 64 + i1\n";
+    assert_eq!(layout("nd Rx64 --emit python"), (0, expected.into(), String::new()));
+    let (_, c, _) = layout("nvidia_scales_128x4 RxC --emit c");
+    assert!(c.replace("unsigned long long ", "").contains("offset(R, C, i0, i1) {"), "{c}");
+    let (_, summary, _) = layout("fractal_nz rows,max");
+    assert!(summary.contains("storage  [(max + 15) >> 4, (rows + 15) >> 4, 16, 16]"), "{summary}");
+    assert!(layout("mma_m16n8k16_f16 A --emit python").1.contains("def column(lane, slot):"));
+}
+
+#[test]
+fn counts_conflicts_and_finds_overlaps() {
+    let (_, plain, _) = layout("nd 16x64 --read-as mfma_16x16x16_f16:A");
+    assert!(plain.contains("vectors of 4\nbanks    on cdna3: 16-way conflicts"), "{plain}");
+    let (_, swizzled, _) = layout("Sw<4,2,4>o(16,64):(64,1) --read-as mfma_16x16x16_f16:A");
+    assert!(swizzled.contains("no conflicts, 4 cycles"), "{swizzled}");
+    assert!(layout("(4,4):(3,1)").1.contains("overlap  [0, 3] and [1, 0] both give [3]"));
+}
+
+#[test]
+fn draws_tiles_and_fragments() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tile.svg");
+    for (arguments, label) in [("swizzle_128b 8x64", ">b31<"), ("mfma_32x32x8_f16 D", ">L63<")] {
+        assert_eq!(layout(&format!("{arguments} --svg {}", path.display())).0, 0);
+        assert!(std::fs::read_to_string(&path).unwrap().contains(label), "{arguments}");
+    }
+}
+
+#[test]
 fn explains_what_is_wrong() {
     for (arguments, message) in [
         ("zigzag 2x2", "one of nd, nchw, nhwc"),
-        ("nd 2xq", "on axis 1"),
+        ("nd 2x3q", "on axis 1"),
+        ("nd", "DIMS: expected dims such as"),
+        ("nd Rx);abort( --emit c", "a size or a name on axis 1"),
+        ("nd Rxint --emit c", "does not reserve"),
+        ("nd Rxi0 --emit python", "twice"),
+        ("nd RxC --svg tile.svg", "--svg: expected none for dims with names"),
+        ("nd 2x2 --svg model.safetensors", "must end in .svg"),
+        ("mfma_1x1 A", "one of mfma_16x16x4_f32"),
+        ("wgmma_m64n8k16_f16 B", "stays in shared memory"),
+        ("mma_m16n8k16_f16", "one of A, B, D"),
+        ("(8,8):(8,1", "at position 10"),
+        ("nd 8x8 --read-as mma_m16n8k16_f16:A", "at least [16, 16]"),
         ("nc1hwc0 2x3", "expected 4 dims, found 2"),
         ("fractal_nz 2x3 --bits 32", "no default for 32-bit elements"),
         ("fractal_nz 2x3 --bits 5", "found 5"),

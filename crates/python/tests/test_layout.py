@@ -4,6 +4,7 @@ import pytest
 import tensorbits
 from support import E2M1, E2M3, packed, same
 from tensorbits import from_layout, to_layout
+from tensorbits.graph import Mapping
 
 
 def numbered(shape, dtype):
@@ -86,6 +87,44 @@ def test_bit_streams(bits, c0, given):
     data, expected = packed(codes.ravel(), bits), packed(fractal_nz(codes, c0).ravel(), bits)
     same(to_layout(data, "fractal_nz", c0=given, bits=bits, shape=(19, 35)), expected)
     same(from_layout(expected, "fractal_nz", (19, 35), c0=given, bits=bits), data)
+
+
+@pytest.mark.parametrize(("scheme", "bits"), [("mxfp4", 4), ("mxfp6", 6)])
+@pytest.mark.parametrize("shape", [(3, 33), (2, 35), (19, 34), (1, 7), (2, 3, 33), (4, 64)])
+def test_the_rows_of_quantized_data_start_on_bytes(scheme, bits, shape):
+    q = tensorbits.quantize(np.random.default_rng(0).standard_normal(shape), scheme)
+    stream = np.unpackbits(q.data, axis=-1, count=shape[-1] * bits, bitorder="little")
+    codes = np.packbits(stream.reshape(*shape, bits), axis=-1, bitorder="little")[..., 0]
+    matrices = codes.reshape(-1, *shape[-2:])
+    expected = packed(np.stack([fractal_nz(matrix, 32) for matrix in matrices]).ravel(), bits)
+    same(to_layout(q.data, "fractal_nz", bits=bits, shape=q.shape, c0=32), expected)
+    same(from_layout(expected, "fractal_nz", shape, c0=32, bits=bits, packed_rows=True), q.data)
+
+
+def test_ragged_rows_in_another_shape_are_refused():
+    with pytest.raises(
+        ValueError, match=r"rows of bytes in shape \(3, 25\), found shape \(5, 15\)"
+    ):
+        to_layout(np.zeros((5, 15), np.uint8), "fractal_nz", bits=6, shape=(3, 33), c0=32)
+
+
+def test_a_mapping_of_ones_own():
+    mapping = Mapping.from_cute("Sw<2,1,3> o ((2,3),20):((1,48),2)")
+    rows, columns = np.indices((6, 20))
+    offsets = rows % 2 + rows // 2 * 48 + columns * 2
+    matrix = numbered((6, 20), "float16")
+    expected = np.full(136, -1, "float16")
+    expected[offsets ^ (offsets >> 3 & 6)] = matrix
+    same(to_layout(matrix, mapping, fill=-1), expected)
+    same(from_layout(expected, mapping, (6, 20)), matrix)
+    for wrong, message in [
+        (lambda: to_layout(matrix.T, mapping), r"dims \[20, 6\], found \[6, 20\]"),
+        (lambda: to_layout(matrix, mapping, c0=4), "without c0"),
+        (lambda: to_layout(matrix, Mapping.from_cute("(6,20):(20,2)")), "one element at offset 20"),
+        (lambda: to_layout(matrix, Mapping.named("nd", ["R", "C"])), "for the symbol R"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            wrong()
 
 
 def test_narrow_types_get_the_c0_of_their_width():

@@ -6,7 +6,7 @@ that the calls know.
 """
 
 # Loads NumPy now, so that a broken one fails the import and not the first call.
-from tensorbits import _arrays, rocroller  # noqa: F401
+from tensorbits import _arrays, graph, rocroller  # noqa: F401
 from tensorbits._native import (
     FORMATS,
     GGUF_SCHEMES,
@@ -64,6 +64,7 @@ __all__ = [
     "from_layout",
     "gather_statistics",
     "get_num_threads",
+    "graph",
     "inspect_checkpoint",
     "matmul",
     "mma",

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, SupportsFloat, SupportsIndex, TypeAlias, TypeV
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tensorbits.graph import Mapping
+
 __all__ = [
     "FORMATS",
     "GGUF_SCHEMES",
@@ -309,7 +311,7 @@ def dot(left: Quantized, right: Quantized) -> float: ...
 @overload
 def to_layout(
     x: ArrayLike,
-    layout: str,
+    layout: str | Mapping,
     source: str = "nd",
     c0: int | None = None,
     out: None = None,
@@ -321,7 +323,7 @@ def to_layout(
 @overload
 def to_layout(
     x: ArrayLike,
-    layout: str,
+    layout: str | Mapping,
     source: str = "nd",
     c0: int | None = None,
     out: _Out = ...,
@@ -333,24 +335,26 @@ def to_layout(
 @overload
 def from_layout(
     y: ArrayLike,
-    layout: str,
+    layout: str | Mapping,
     shape: _Shape,
     target: str = "nd",
     c0: int | None = None,
     out: None = None,
     *,
     bits: int | None = None,
+    packed_rows: bool = False,
 ) -> NDArray[Any]: ...
 @overload
 def from_layout(
     y: ArrayLike,
-    layout: str,
+    layout: str | Mapping,
     shape: _Shape,
     target: str = "nd",
     c0: int | None = None,
     out: _Out = ...,
     *,
     bits: int | None = None,
+    packed_rows: bool = False,
 ) -> _Out: ...
 def quantize_checkpoint(
     src: _Path,
