@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use tensorbits_container::CONFIG;
+use tensorbits_container::{CONFIG, Container};
 use tensorbits_minifloat::{FloatsMut, convert};
 use tensorbits_quant::{Quantizer, ScaleRule, TensorScale};
 use tensorbits_transformer::{Config, Model, Precision, Projection, TensorId, Weights};
 
+use super::gguf;
 use crate::config::Config as _;
 use crate::error::{Error, Result};
 use crate::finding::FindingKind;
@@ -31,11 +32,17 @@ pub(crate) struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub(crate) fn new(source: &'a Source<'a>) -> Result<Self> {
+        if source.model.container == Container::Gguf {
+            let decoder = Self::with_config(source, gguf::config(source)?)?;
+            gguf::require_no_other_tensors(source, &decoder.config)?;
+            return Ok(Self { start_token: gguf::start_token(source), ..decoder });
+        }
         let path = &source.model.path;
         let json = &source.model.config;
         if json.model_type().is_none() {
-            let problem =
-                format!("cannot be run, as it is not a folder whose {CONFIG} has a model_type");
+            let problem = format!(
+                "cannot be run, as it is no GGUF, nor a folder whose {CONFIG} has a model_type"
+            );
             return Err(Error::InvalidFile { path: path.clone(), problem });
         }
         let settings = serde_json::to_value(json).map_err(|error| Error::InvalidFile {
@@ -108,7 +115,10 @@ pub(crate) fn input_quantizer(Activations { scheme, fixed_scale }: Activations) 
 }
 
 fn find<'a>(source: &'a Source<'a>, config: &Config, id: TensorId) -> Result<Matrix<'a>> {
-    let names = config.names(id);
+    let (names, stacked) = match source.model.container == Container::Gguf {
+        true => gguf_places(config, id),
+        false => (config.names(id), stacked(config, id)),
+    };
     let dims = config.dims(id);
     let mismatch = |name: &str, problem: String| {
         let message = format!("of {} {problem}", source.model.path.display());
@@ -119,9 +129,11 @@ fn find<'a>(source: &'a Source<'a>, config: &Config, id: TensorId) -> Result<Mat
         Some(weight) if weight.shape.len() == 1 && dims[0] == 1 => (weight, vec![dims[1]], 0),
         Some(weight) => (weight, dims.to_vec(), 0),
         None => {
-            let missing = || mismatch(&names[0], "is missing, but the config calls for it".into());
-            let Stacked { name, shape, first_row } = stacked(config, id).ok_or_else(missing)?;
-            (source.weight(&name).ok_or_else(missing)?, shape, first_row)
+            let name = names.first().or(stacked.as_ref().map(|stack| &stack.name));
+            let name = name.expect("every tensor has a name");
+            let missing = || mismatch(name, "is missing, but the config calls for it".into());
+            let stack = stacked.as_ref().ok_or_else(missing)?;
+            (source.weight(&stack.name).ok_or_else(missing)?, stack.shape.clone(), stack.first_row)
         }
     };
     if *weight.shape != shape {
@@ -139,6 +151,17 @@ struct Stacked {
     name: String,
     shape: Vec<usize>,
     first_row: usize,
+}
+
+/// A GGUF holds a tensor either under a name of its own, or in a stack.
+fn gguf_places(config: &Config, id: TensorId) -> (Vec<String>, Option<Stacked>) {
+    let (name, expert) = config.gguf_name(id);
+    let (TensorId::Matrix(layer, _), Some(expert)) = (id, expert) else {
+        return (vec![name], None);
+    };
+    let [rows, columns] = config.dims(id);
+    let shape = vec![config.layers[layer].experts.map_or(0, |all| all.count), rows, columns];
+    (Vec::new(), Some(Stacked { name, shape, first_row: expert * rows }))
 }
 
 fn stacked(config: &Config, id: TensorId) -> Option<Stacked> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use tensorbits_container::Container;
 use tensorbits_transformer::{Comparison, Model, Precision, Scores, TensorId, Weights};
 
 use super::decoder::Decoder;
@@ -112,9 +113,9 @@ impl EvaluatedModel {
     }
 }
 
-/// Runs the model folder `original` and each of `models` on the same tokens, one layer at a time,
+/// Runs `original` and each of `models` on the same tokens, one layer at a time,
 /// and measures how far their predictions are from the original's. A model is a folder in any
-/// convention, or a bare file with the original's tensors.
+/// convention, a GGUF, or a bare file with the original's tensors.
 ///
 /// ```no_run
 /// use tensorbits_checkpoint::{EvaluateOptions, evaluate};
@@ -191,9 +192,12 @@ fn run(paths: &[&Path], options: &EvaluateOptions) -> Result<EvaluateReport> {
 }
 
 fn comparable<'a>(source: &'a Source<'a>, original: &Decoder<'_>) -> Result<Decoder<'a>> {
-    let decoder = match source.model.config.model_type() {
-        Some(_) => Decoder::new(source)?,
-        None => Decoder::with_config(source, original.config.clone())?,
+    let is_gguf = |source: &Source<'_>| source.model.container == Container::Gguf;
+    let has_settings = is_gguf(source) || source.model.config.model_type().is_some();
+    // The settings of a GGUF would not suit tensors in transformers' form.
+    let decoder = match has_settings || is_gguf(original.source) {
+        true => Decoder::new(source)?,
+        false => Decoder::with_config(source, original.config.clone())?,
     };
     let [found, expected] = [&decoder.config, &original.config].map(|config| config.vocabulary);
     if found != expected {

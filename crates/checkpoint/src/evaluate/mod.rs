@@ -2,6 +2,7 @@
 
 mod chat;
 pub(crate) mod decoder;
+mod gguf;
 pub(crate) mod job;
 mod memory;
 pub(crate) mod text;

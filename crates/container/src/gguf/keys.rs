@@ -28,6 +28,13 @@ impl Keys {
         self.get(&format!("{}.{name}", self.architecture()?))
     }
 
+    /// All the keys under the architecture's name, less that name and its dot.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.0.iter().filter_map(|(name, value)| {
+            Some((name.strip_prefix(self.architecture()?)?.strip_prefix('.')?, value))
+        })
+    }
+
     /// Replaces a key where it stands, or adds it at the end.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
         self.0.insert(name.into(), value.into());
