@@ -19,12 +19,14 @@ const NEEDS: [(&[&str], &[&str]); 9] = [
     (&["gate_up_proj"], &["down_proj"]),
     (&["gate_proj", "down_proj"], &["up_proj"]),
     (&["w1", "w3"], &["w2"]),
-    (&["fc1"], &["fc2"]),
+    (&["fc1"], &["fc2", "fc0"]),
     (&["fc2"], &["fc1"]),
-    (&["q_proj", "k_proj", "v_proj"], &["o_proj", "out_proj", "dense", "o_a_proj", "post"]),
+    (&["q_proj", "k_proj", "v_proj"], ATTENTION_OUTPUTS),
     (&["k_proj", "v_proj", "o_proj"], &["q_proj", "q_a_proj"]),
     (&["q_proj", "v_proj"], &["k_proj"]),
 ];
+const ATTENTION_OUTPUTS: &[&str] =
+    &["o_proj", "out_proj", "dense", "o_a_proj", "post", "proj", "projection_layer", "Wo"];
 /// With these settings, layers of one kind take their keys or values from elsewhere.
 const SHARING_KEYS: [&str; 4] =
     ["num_kv_shared_layers", "attention_k_eq_v", "use_cla", "num_mem_blocks"];

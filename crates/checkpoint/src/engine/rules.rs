@@ -57,6 +57,8 @@ pub(crate) enum Quirk {
     DividesRowsByScales,
     /// Each part of a fused layer but the last must be whole tiles.
     FusesWholeTiles,
+    /// In some models it loads the shared expert as one more routed expert.
+    FusesSharedExpert,
     /// It has names of its own for the layers of towers.
     RenamesTowers,
     /// It splits the head by words, which the scales of tiles cannot follow.
@@ -159,6 +161,7 @@ const SGLANG: Rules = Rules {
     quirks: &[
         (Quirk::ZeroesSubnormalScalesUnless(FloatType::F16), "1.0.1"),
         (Quirk::FusesWholeTiles, "1.0.1"),
+        (Quirk::FusesSharedExpert, "1.0.1"),
         (Quirk::RenamesTowers, "1.0.1"),
         (Quirk::SplitsHeadByWords, "1.0.1"),
         (Quirk::NeedsBf16For("mxfp4"), "1.0.1"),

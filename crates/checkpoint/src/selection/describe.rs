@@ -11,7 +11,7 @@ use tensorbits_quant::Scheme;
 use super::groups::{format_of, group};
 use super::layers::Unit;
 use super::proposal::Proposal;
-use super::reason::KeepReason;
+use super::reason::{KeepReason, tower_of};
 use super::verdict::{can_decode_early, is_unpacked};
 use crate::convention::compressed_tensors::METHOD;
 use crate::convention::maker::Convention;
@@ -135,6 +135,9 @@ impl<'p> Plain<'p> {
         let heads = HEADS.into_iter().filter(|head| !words.contains(head));
         let mut plain = Self { modules: heads.map(String::from).collect(), ..Self::default() };
         plain.parts.extend(&architecture.ignore);
+        // A model may have towers that the one which was tried lacks.
+        let towers = proposal.kept_units().filter(|(_, reason)| *reason == KeepReason::Tower);
+        plain.parts.extend(towers.filter_map(|(unit, _)| tower_of(&unit.members[0].weight.name)));
         if proposal.kept_units().any(|(unit, _)| unit.is_draft)
             && !proposal.chosen().any(|unit| unit.is_draft)
         {

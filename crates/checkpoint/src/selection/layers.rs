@@ -46,6 +46,10 @@ impl Unit<'_> {
         self.members.iter().any(|member| member.kept.is_some())
     }
 
+    pub(crate) fn is_shared_expert(&self) -> bool {
+        self.members.iter().any(|member| member.known.is_some_and(|name| name.contains(".shared_")))
+    }
+
     pub(crate) fn values(&self) -> usize {
         self.members.iter().map(|member| member.weight.len()).sum()
     }

@@ -58,10 +58,6 @@ impl Patterns {
         Ok(Self { option, patterns: texts.iter().map(parse).collect::<Result<_>>()? })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.patterns.is_empty()
-    }
-
     fn ensure_found_in(&self, source: &Source<'_>) -> Result<()> {
         let names = source.weights.iter().map(|tensor| &*tensor.name);
         self.ensure_each_matches(names, |pattern| {

@@ -60,6 +60,11 @@ pub(crate) fn is_embedding(module: &str) -> bool {
     (is_like_one || EMBEDDINGS.contains(&leaf)) && !HEADS.contains(&leaf)
 }
 
+/// The part of a name that marks a vision or audio tower.
+pub(super) fn tower_of(module: &str) -> Option<&str> {
+    module.split('.').find(|part| TOWERS.iter().any(|word| part.contains(word)))
+}
+
 impl KeepReason {
     /// What the name says of a module that is not in the table of linear layers.
     pub(super) fn by_name(module: &str, architecture: &Architecture<'_>) -> Self {
@@ -75,7 +80,7 @@ impl KeepReason {
             Self::Router
         } else if architecture.is_draft(module) {
             Self::Draft
-        } else if TOWERS.iter().any(|word| module.contains(word)) {
+        } else if tower_of(module).is_some() {
             Self::Tower
         } else if architecture.is_known {
             Self::UnknownLayer

@@ -13,7 +13,7 @@ use super::layers::Layers;
 use super::patterns::{self, Choice};
 use super::proposal::Proposal;
 use super::reason::KeepReason;
-use super::verdict::{EngineReport, judge};
+use super::verdict::{EngineReport, add_doubts, judge};
 use crate::architecture::family::Stacking;
 use crate::architecture::model::Architecture;
 use crate::architecture::table::Table;
@@ -121,9 +121,8 @@ impl<'a> Selector<'a> {
             if report.verdict == Verdict::Wrong && engine.is_none() {
                 let reason = report.reason.take().unwrap_or_default();
                 return Err(Error::EngineNeeded { engine: report.engine.name(), reason });
-            } else if self.layers.is_renamed && report.engine != Engine::BASELINE {
-                report.add(Verdict::Untried, || "a file with these names for its layers".into());
             }
+            add_doubts(&proposal, report);
         }
         Ok(Decision { selection, config: Some(describe(&proposal)), engines })
     }
@@ -237,12 +236,15 @@ impl<'a> Selector<'a> {
         engine: Engine,
         activations: Option<Activations>,
     ) -> Result<Proposal<'_, 'a>> {
-        let is_vouched = !self.choice.include.is_empty();
+        let is_vouched = |proposal: &Proposal<'_, '_>| {
+            let mut members = proposal.chosen().flat_map(|unit| &unit.members);
+            members.all(|member| self.choice.include.matches(&member.weight.name))
+        };
         let best = |scheme| {
             let judged = self.proposals(scheme, engine, activations).map(|proposal| {
                 let report = judge(&proposal, engine);
                 let loads = report.verdict == Verdict::Loads
-                    || (report.verdict == Verdict::Untried && is_vouched);
+                    || (report.verdict == Verdict::Untried && is_vouched(&proposal));
                 let merit = (loads, !proposal.loses_experts(), proposal.chosen().next().is_some());
                 (merit, proposal, report)
             });
@@ -268,7 +270,7 @@ impl<'a> Selector<'a> {
             engine: engine.name(),
             reason: match report.verdict {
                 _ if loads => format!("it cannot take this model's experts in {form}"),
-                Verdict::Untried => format!("nobody has tried {reason} in it"),
+                Verdict::Untried => format!("{reason} was never tried in it"),
                 Verdict::Wrong => format!("the weights would come out wrong: {reason}"),
                 _ => format!("it would stop with an error: {reason}"),
             },

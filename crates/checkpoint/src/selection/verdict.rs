@@ -12,7 +12,7 @@ use crate::convention::maker::Convention;
 use crate::engine::form::{Activations, Form};
 use crate::engine::name::{Engine, Verdict};
 use crate::engine::rules::{Inputs, Quirk, Rules};
-use crate::names::{fold_numbers, module_of};
+use crate::names::{fold_numbers, layer_of, module_of};
 
 /// What one engine makes of a model folder. `Display` gives it as a line of a report.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -52,7 +52,7 @@ impl fmt::Display for EngineReport {
 
 impl EngineReport {
     /// Takes a verdict that is worse than the one so far.
-    pub(crate) fn add(&mut self, verdict: Verdict, reason: impl FnOnce() -> String) {
+    fn add(&mut self, verdict: Verdict, reason: impl FnOnce() -> String) {
         if verdict > self.verdict {
             self.verdict = verdict;
             self.reason = Some(reason());
@@ -117,11 +117,20 @@ fn judge_unit(proposal: &Proposal<'_, '_>, unit: &Unit<'_>, report: &mut EngineR
             Some((_, verdict)) => {
                 report.add(verdict, || format!("it cannot take `{}` in {form}", name()));
             }
-            None if member.vouched.is_some() && proposal.layers.architecture.is_known => {
-                report.add(Verdict::Untried, || format!("a quantised `{}`", name()));
-            }
             None => {}
         }
+    }
+}
+
+/// Adds what makes a file unlike those that were tried, and is no reason to refuse it.
+pub(crate) fn add_doubts(proposal: &Proposal<'_, '_>, report: &mut EngineReport) {
+    let mut members = proposal.chosen().flat_map(|unit| &unit.members);
+    if let Some(member) = members.find(|member| member.vouched.is_some()) {
+        let name = fold_numbers(module_of(&member.weight.name));
+        report.add(Verdict::Untried, || format!("a quantised `{name}`"));
+    }
+    if proposal.layers.is_renamed && report.engine != Engine::BASELINE {
+        report.add(Verdict::Untried, || "a file with these names for its layers".into());
     }
 }
 
@@ -200,6 +209,21 @@ fn trials_for(proposal: &Proposal<'_, '_>, engine: Engine) -> Vec<(&'static str,
         _ => keeps(|_| true).then_some("skip"),
     };
     trials.extend(skip.map(|trial| (trial, "with some layers kept".into())));
+    let splits_shared = |(kept, _): (&Unit<'_>, KeepReason)| {
+        let is_counterpart = |unit: &Unit<'_>| match kept.experts {
+            Some(_) => unit.is_shared_expert(),
+            None => unit.experts.is_some() && kept.is_shared_expert(),
+        };
+        let layer = layer_of(&kept.members[0].weight.name);
+        let mut counterparts = proposal.chosen().filter(|unit| is_counterpart(unit));
+        (kept.experts.is_some() || kept.is_shared_expert())
+            && is_news(kept)
+            && counterparts.any(|unit| layer_of(&unit.members[0].weight.name) == layer)
+    };
+    if Rules::of(engine).has(Quirk::FusesSharedExpert) && proposal.kept_units().any(splits_shared) {
+        trials
+            .push(("split_shared", "with only its shared or its routed experts quantised".into()));
+    }
     if forms.len() > 1 {
         let mixes_linear = proposal.forms_of(|unit| unit.experts.is_none()).len() > 1;
         let trial = if mixes_linear { "use_linear" } else { "use_experts" };
