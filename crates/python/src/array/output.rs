@@ -29,7 +29,7 @@ impl<'py> Output<'py> {
         dims: &[usize],
         inputs: &[&Input<'py>],
     ) -> PyResult<Self> {
-        let Some(out) = out else { return Self::zeros(elements[0].dtype(py)?, dims) };
+        let Some(out) = out else { return Self::allocate(elements[0].dtype(py)?, dims) };
         let expected = || {
             let mut names: Vec<_> = elements.iter().filter_map(|element| element.name()).collect();
             names.dedup();
@@ -40,7 +40,7 @@ impl<'py> Output<'py> {
 
     /// Takes `out`, or makes an array, with the type of `input`.
     pub(crate) fn like(out: Out<'_, 'py>, input: &Input<'py>, dims: &[usize]) -> PyResult<Self> {
-        let Some(out) = out else { return Self::zeros(input.dtype()?, dims) };
+        let Some(out) = out else { return Self::allocate(input.dtype()?, dims) };
         let is_alike = |element, dtype: &Bound<'py, PyArrayDescr>| {
             element == input.element()
                 && (element != Element::Other || dtype.is_equiv_to(&input.array().dtype()))
@@ -48,8 +48,8 @@ impl<'py> Output<'py> {
         Self::given(out, || input.type_name(), is_alike, dims, &[input])
     }
 
-    fn zeros(dtype: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResult<Self> {
-        Ok(Self { array: memory::zeros(dtype, dims)?, given: None })
+    fn allocate(dtype: Bound<'py, PyArrayDescr>, dims: &[usize]) -> PyResult<Self> {
+        Ok(Self { array: memory::initialised(dtype, dims)?, given: None })
     }
 
     fn given(
@@ -88,8 +88,8 @@ impl<'py> Output<'py> {
     #[allow(unsafe_code, reason = "the memory is NumPy's")]
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the array is contiguous, writable and free of object pointers, and our reference
-        // keeps it alive and unresized. Its bytes are initialised: a new one is zeroed, and a given
-        // one is the caller's. It overlaps no other array of this call. As with NumPy's own
+        // keeps it alive and unresized. Its bytes are initialised: a new one by `memory`, and a given
+        // one by its owner. It overlaps no other array of this call. As with NumPy's own
         // functions, keeping other threads off it meanwhile is up to the caller.
         unsafe { memory::region(&self.array).as_mut() }
     }
