@@ -16,9 +16,6 @@ use super::request::{Progress, quantizers, solver_for};
 use super::subject::{Member, Subject, read_all};
 use crate::error::Result;
 
-/// The tokens that an expert's second matrix takes on trust, as having equal, independent inputs.
-const PRIOR_TOKENS: usize = 64;
-
 #[derive(Debug)]
 pub(super) struct SolvedMatrix {
     pub(super) id: TensorId,
@@ -119,18 +116,15 @@ impl Work<'_> {
     fn gather(&mut self, stage: Stage) -> Moments {
         let Self { original, quantized, layer, starts, .. } = &*self;
         let mut moments = Inputs { original, quantized, layer, stage, starts }.gather();
-        match stage {
-            Stage::MlpInput(Some(_)) => {
-                let all = self.quantized.mlp_inputs();
-                let pooled = self.pooled.get_or_insert_with(|| {
-                    let mut pooled = vec![0.0; all.columns() * all.columns()];
-                    add_moment(all, Precision::Fast, &mut pooled);
-                    pooled
-                });
-                moments.lean_on(Some(pooled), PRIOR_TOKENS.max(all.columns() / 2));
-            }
-            Stage::MlpOutput(Some(_)) => moments.lean_on(None, PRIOR_TOKENS),
-            _ => {}
+        // An expert may see few tokens, and those that go to the others are much like them.
+        if let Stage::MlpInput(Some(_)) = stage {
+            let all = self.quantized.mlp_inputs();
+            let pooled = self.pooled.get_or_insert_with(|| {
+                let mut pooled = vec![0.0; all.columns() * all.columns()];
+                add_moment(all, Precision::Fast, &mut pooled);
+                pooled
+            });
+            moments.lean_on(pooled, all.columns() / 2);
         }
         moments
     }

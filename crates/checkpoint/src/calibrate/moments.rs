@@ -208,24 +208,15 @@ fn median(mut values: Vec<f32>) -> f32 {
 }
 
 impl Moments {
-    /// Adds what `count` more tokens of the same size would add, if they were like those of
-    /// `pooled`, or without it had equal and independent inputs.
-    pub(super) fn lean_on(&mut self, pooled: Option<&[f32]>, count: usize) {
+    /// Adds what `count` more tokens of the same size would add, if they were like those of `pooled`.
+    pub(super) fn lean_on(&mut self, pooled: &[f32], count: usize) {
         let size = self.moment.len().isqrt();
         let trace = |square: &[f32]| square.iter().step_by(size + 1).sum::<f32>();
         let own = trace(&self.moment);
         let added = if own > 0.0 { own * count as f32 / self.tokens as f32 } else { 1.0 };
-        match pooled.filter(|pooled| trace(pooled) > 0.0) {
-            Some(pooled) => {
-                let factor = added / trace(pooled);
-                self.moment
-                    .iter_mut()
-                    .zip(pooled)
-                    .for_each(|(sum, pooled)| *sum += pooled * factor);
-            }
-            None => {
-                self.moment.iter_mut().step_by(size + 1).for_each(|sum| *sum += added / size as f32)
-            }
+        let factor = added / trace(pooled);
+        if factor.is_finite() {
+            self.moment.iter_mut().zip(pooled).for_each(|(sum, pooled)| *sum += pooled * factor);
         }
     }
 }

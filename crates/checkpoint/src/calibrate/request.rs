@@ -9,6 +9,7 @@ use tensorbits_solver::{Solver, SolverError};
 
 use super::report::CalibrationNotes;
 use crate::error::{Error, Result};
+use crate::names::experts_of;
 use crate::plain::matrix::Matrix;
 use crate::plain::source::Weight;
 use crate::stream::cut::Piece;
@@ -17,6 +18,9 @@ use crate::stream::workers::ReadBuffers;
 /// The damping is the first, plus the second times the inputs for each token.
 const LEAST_DAMPING: f32 = 0.02;
 const DAMPING_PER_INPUT: f32 = 0.3;
+/// A moment of few tokens gets so many more, whose inputs are equal in size and independent.
+/// Plain rounding is best for those, so a handful of real tokens cannot lead far from it.
+const PRIOR_TOKENS: f32 = 64.0;
 
 /// A matrix to quantise.
 #[derive(Debug, Clone)]
@@ -100,14 +104,23 @@ pub(super) fn quantizers(matrices: &[(&Request<'_>, Vec<f32>)]) -> Vec<Quantizer
 /// number of inputs, the more it is damped.
 pub(super) fn solver_for(
     requests: &[&Request<'_>],
-    moment: Vec<f32>,
+    mut moment: Vec<f32>,
     tokens: u64,
     notes: &mut CalibrationNotes,
 ) -> Result<Solver> {
     let [_, inputs] = requests[0].matrix.sides();
     let schemes: Vec<_> = requests.iter().map(|request| request.scheme).collect();
     let damping = LEAST_DAMPING + DAMPING_PER_INPUT * inputs as f32 / tokens.max(1) as f32;
-    let solver = match moment.len() == inputs {
+    let is_diagonal = moment.len() == inputs;
+    let has_few_tokens = tokens < inputs as u64;
+    // An expert's tokens may be many and yet all alike.
+    if has_few_tokens || experts_of(&requests[0].matrix.name).is_some() {
+        let step = if is_diagonal { 1 } else { inputs + 1 };
+        let mean = moment.iter().step_by(step).sum::<f32>() / inputs as f32;
+        let prior = mean * PRIOR_TOKENS / tokens.max(1) as f32;
+        moment.iter_mut().step_by(step).for_each(|value| *value += prior);
+    }
+    let solver = match is_diagonal {
         true => Solver::from_diagonal(moment),
         false => Solver::new(moment, &schemes, damping),
     };
@@ -116,7 +129,7 @@ pub(super) fn solver_for(
     if let Some(raised) = solver.damping().filter(|&used| used > damping) {
         notes.raised_damping.extend(names.clone().map(|name| (name, raised)));
     }
-    if tokens < inputs as u64 {
+    if has_few_tokens {
         notes.few_tokens.extend(names);
     }
     Ok(solver)
