@@ -30,7 +30,8 @@ pub(crate) struct Flags {
     /// A tokenizer.json to use in place of the model's
     #[arg(long, value_name = "FILE", requires = "calibrate")]
     tokenizer: Option<PathBuf>,
-    /// Calibrate from the statistics that the Python package has gathered, for any architecture
+    /// Calibrate from llama.cpp's imatrix, or from the statistics that the Python package has
+    /// gathered, for any architecture
     #[arg(long, value_name = "FILE", conflicts_with_all = ["calibrate", "text", "tokens", "tokenizer"])]
     statistics: Option<PathBuf>,
 }

@@ -13,5 +13,6 @@ mod saved;
 mod state;
 mod statistics;
 mod statistics_file;
+mod statistics_kind;
 mod subject;
 pub(crate) mod writer;

@@ -20,7 +20,7 @@ pub enum Calibration {
     /// Runs the model on text, one layer at a time. A run that was stopped goes on where it was
     /// when it is repeated with the same source, destination and options.
     Text(CalibrationText),
-    /// Reads a file that the Python package's helper wrote.
+    /// Reads an imatrix of llama.cpp, or a file that the Python package's helper wrote.
     Statistics(PathBuf),
 }
 

@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use super::moments::sum_of_squares;
 use super::report::{CalibrationReport, CalibrationSource};
 use super::request::{Progress, Receiver, Request, quantizers, solver_for};
-use super::statistics_file::{StatisticsFile, Summary};
+use super::statistics_file::Summary;
+use super::statistics_kind::AnyStatistics;
 use crate::error::Result;
 
 /// How far a weight's norm may lie from that in the file, which may be of the model in another type.
@@ -16,7 +17,7 @@ const NORM_TOLERANCE: f64 = 0.002;
 
 #[derive(Debug)]
 pub(super) struct Statistics<'a> {
-    file: StatisticsFile,
+    file: AnyStatistics,
     requests: &'a [Request<'a>],
     /// The matrices that are fused, by their places among the requests. All of each have statistics.
     pub(super) groups: Vec<Vec<(usize, Summary)>>,
@@ -24,7 +25,7 @@ pub(super) struct Statistics<'a> {
 
 impl<'a> Statistics<'a> {
     pub(super) fn prepare(path: &Path, requests: &'a [Request<'a>]) -> Result<Self> {
-        let file = StatisticsFile::open(path)?;
+        let file = AnyStatistics::open(path)?;
         let summaries: Vec<_> =
             requests.par_iter().map(|one| checked_summary(&file, one)).collect();
         let mut groups = IndexMap::<_, Vec<_>>::new();
@@ -83,9 +84,9 @@ impl<'a> Statistics<'a> {
 }
 
 /// Fails if the file's statistics under this matrix's name are of another matrix.
-fn checked_summary(file: &StatisticsFile, request: &Request<'_>) -> Result<Option<Summary>> {
+fn checked_summary(file: &AnyStatistics, request: &Request<'_>) -> Result<Option<Summary>> {
     let name = &request.matrix.name;
-    let Some(summary) = file.summary(name)? else { return Ok(None) };
+    let Some(summary) = file.summary(&request.matrix)? else { return Ok(None) };
     let refuse =
         |found: String| Err(file.fault(format!("is of another model: its `{name}` {found}")));
     let [_, inputs] = request.matrix.sides();

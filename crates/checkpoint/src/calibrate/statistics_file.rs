@@ -5,8 +5,6 @@
 //! and perhaps `M.weight_norm`, the Frobenius norm of the weight. In place of `M.moment`, the metadata may
 //! name another module that has the same inputs.
 
-use std::path::Path;
-
 use tensorbits_container::{Entry, Model};
 use tensorbits_minifloat::FloatsMut;
 use tensorbits_quant::DataType;
@@ -33,8 +31,8 @@ pub(super) struct Summary {
 }
 
 impl StatisticsFile {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let file = Self(Model::open(path)?);
+    pub(super) fn new(model: Model) -> Result<Self> {
+        let file = Self(model);
         match file.metadata(FORMAT_KEY) {
             Some(FORMAT) => Ok(file),
             Some(other) => {

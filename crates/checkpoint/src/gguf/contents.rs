@@ -7,7 +7,7 @@ use tensorbits_minifloat::FloatType;
 use tensorbits_quant::{DataType, GgufType, Parts};
 
 use super::names::beside;
-use super::scales::{SCALE, is_parameter};
+use super::scales::{INPUT_SCALE, SCALE, is_parameter};
 use crate::convention::contents::Contents;
 use crate::convention::encoded::{Coding, Encoded, Scaling};
 use crate::convention::maker::Convention;
@@ -27,7 +27,8 @@ pub(crate) fn contents(model: &Model) -> Contents<'_> {
             continue;
         };
         if of.scheme().has_tensor_scale() {
-            contents.dropped.extend(model.entry(&beside(&entry.name, "input_scale")));
+            let unused = model.entry(&beside(&entry.name, INPUT_SCALE));
+            contents.dropped.extend(unused.filter(|scale| scale.blocks.is_none()));
         }
         match encoded(model, entry, of) {
             Ok(encoded) => contents.encoded.push(encoded.into()),

@@ -2,6 +2,7 @@
 
 pub(crate) mod contents;
 pub(crate) mod faults;
+pub(crate) mod imatrix;
 pub(crate) mod keys;
 pub(crate) mod mix;
 pub(crate) mod names;

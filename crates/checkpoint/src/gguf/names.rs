@@ -57,6 +57,12 @@ pub(crate) fn from_hugging_face(name: &str) -> Option<(String, Option<usize>)> {
     Some((format!("blk.{layer}.{}{ending}.weight", find(PROJECTIONS, leaf)?), expert))
 }
 
+/// The same for a matrix of a GGUF file, whose name ends in its number if it is an expert's.
+pub(crate) fn stack_of(matrix: &str) -> (String, Option<usize>) {
+    let expert = matrix.rsplit_once('.').and_then(|(stack, at)| Some((stack, at.parse().ok()?)));
+    expert.map_or((matrix.into(), None), |(stack, at)| (stack.into(), Some(at)))
+}
+
 /// The layer's number and the role, such as `(3, "attn_q")`, of a weight in a layer.
 pub(crate) fn layer_and_role(name: &str) -> Option<(usize, &str)> {
     let (layer, rest) = name.strip_prefix("blk.")?.split_once('.')?;

@@ -8,9 +8,12 @@ use tensorbits_container::Model;
 use super::names::{beside, layer_and_role};
 
 pub(crate) const SCALE: &str = "scale";
+/// The scale of a layer's inputs, which llama.cpp loads and does not use.
+pub(crate) const INPUT_SCALE: &str = "input_scale";
 
-/// The architectures in which `cargo xtask gguf` has seen the scales applied.
-const APPLYING: &[&str] = &["llama", "mistral3", "qwen3", "qwen3moe"];
+/// The architectures in which `cargo xtask gguf` has seen the scales applied. Later sources name
+/// more, but build 9222 still ignores those of `mistral3`, and users run such builds.
+const APPLYING: &[&str] = &["llama", "qwen3", "qwen3moe"];
 /// Some whose feed-forward blocks are known to take no scales.
 const IGNORING: &[&str] = &["gemma", "gemma2", "gemma3", "phi3", "qwen2", "qwen2moe"];
 

@@ -7,7 +7,7 @@ use tensorbits_quant::{GgufType, Scheme};
 use super::keys::of_quantized;
 use super::mix::{Mixer, fitted, targets};
 use super::names::beside;
-use super::scales::{SCALE, is_applied};
+use super::scales::{INPUT_SCALE, SCALE, is_applied, is_parameter};
 use crate::convention::maker::Convention;
 use crate::engine::form::{Activations, Form};
 use crate::engine::name::Engine;
@@ -101,7 +101,9 @@ pub(crate) fn select<'a>(
                 return Err(KeepReason::Skipped);
             }
             let wanted = choice.scheme_for(&weight.name).map_or(usual, |(_, scheme)| *scheme);
-            fitted(wanted, *width).ok_or(KeepReason::Width)
+            let is_misread = wanted.has_tensor_scale() && has_own_scales(source, weight);
+            fitted(if is_misread { Scheme::IQ4_NL } else { wanted }, *width)
+                .ok_or(KeepReason::Width)
         });
         let scheme = match scheme {
             Ok(scheme) => scheme,
@@ -117,9 +119,7 @@ pub(crate) fn select<'a>(
             fp4_weights.push(&*weight.name);
         }
         let form = Arc::new(Form::weight_only(scheme, Convention::Gguf));
-        let takes_scale = is_applied(model, &weight.name)
-            && source.weight(&beside(&weight.name, SCALE)).is_none();
-        let unit_tensor_scale = scheme.has_tensor_scale() && !takes_scale;
+        let unit_tensor_scale = scheme.has_tensor_scale() && !is_applied(model, &weight.name);
         for matrix in matrices(whole) {
             if selection.chosen.len() == MATRIX_LIMIT {
                 let problem = format!("has more matrices than the limit of {MATRIX_LIMIT}");
@@ -158,14 +158,21 @@ fn reason_to_keep(weight: &Weight<'_>) -> Option<KeepReason> {
     }
 }
 
+/// Whether tensors of the plain model have the names of the scales of an NVFP4 `weight`.
+fn has_own_scales(source: &Source<'_>, weight: &Weight<'_>) -> bool {
+    let has = |leaf| source.weight(&beside(&weight.name, leaf)).is_some();
+    has(INPUT_SCALE) || has(SCALE) && !is_parameter(source.model, &weight.name)
+}
+
 /// The weight as one matrix, or a stack as one for each expert, which has inputs of its own.
+/// Expert 3 of `NAME` is called `NAME.3`.
 fn matrices(whole: Matrix<'_>) -> impl Iterator<Item = Matrix<'_>> {
     let stack = <[usize; 3]>::try_from(&*whole.shape).ok();
     let sides = stack.map(|[_, rows, columns]| Arc::<[usize]>::from([rows, columns]));
     (0..stack.map_or(1, |[experts, ..]| experts)).map(move |expert| match &sides {
         None => whole.clone(),
         Some(sides) => Matrix {
-            name: format!("{}.{expert}.weight", module_of(&whole.name)).into(),
+            name: format!("{}.{expert}", whole.name).into(),
             shape: sides.clone(),
             view: View { first_row: expert * sides[0], ..View::WHOLE },
             ..whole
