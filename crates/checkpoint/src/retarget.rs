@@ -3,7 +3,6 @@
 use tensorbits_minifloat::{Decoder, FloatFormat, FloatType, convert};
 use tensorbits_quant::{Parts, ScaleType, Scheme, TensorScale};
 
-use crate::convention::maker::Convention;
 use crate::error::Result;
 use crate::plain::blocks::{StoredBlocks, stored_unit};
 use crate::plain::read::{floats, floats_mut};
@@ -43,10 +42,7 @@ impl<'a> Reusable<'a> {
             && first_row.is_multiple_of(stored_unit(scaling)[0])
             && first_row + matrix.sides()[0] <= height;
         let blocks = StoredBlocks { matrix: matrix.view.first_row / height, ..blocks };
-        let is_gguf = chosen.form.convention == Convention::Gguf;
-        let loses_scale =
-            is_gguf && chosen.unit_tensor_scale && scaling.parts.tensor_scale.is_some();
-        (is_same && is_whole_blocks && !loses_scale).then_some(Self { blocks, first_row })
+        (is_same && is_whole_blocks).then_some(Self { blocks, first_row })
     }
 
     /// Gives `take` the parts of a piece, with scales of the type that `scheme` has.

@@ -100,8 +100,7 @@ impl StoredBlocks<'_> {
                 piece,
                 into,
             )?;
-            let tensor_scale = self.tensor_scale()?.or(read.tensor_scale);
-            return Ok(read.with_tensor_scale(tensor_scale));
+            return Ok(read.with_tensor_scale(self.tensor_scale()?));
         }
         let sizes = block_bytes(scheme);
         let mut buffers = into.parts.iter_mut();
@@ -206,7 +205,14 @@ impl StoredBlocks<'_> {
 
     /// It must be positive and finite.
     pub(crate) fn tensor_scale(&self) -> Result<Option<TensorScale>> {
-        let Some(entry) = self.scaling.parts.tensor_scale else { return Ok(None) };
+        let Some(entry) = self.scaling.parts.tensor_scale else {
+            // GGUF leaves out a scale of 1.
+            return Ok(self
+                .scaling
+                .scheme
+                .has_tensor_scale()
+                .then_some(TensorScale::Multiplier(1.0)));
+        };
         let mut bytes = [0; 4];
         self.model.data(entry).skip(self.matrix % entry.count() * bytes.len()).read(&mut bytes)?;
         let value = f32::from_le_bytes(bytes);
