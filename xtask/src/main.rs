@@ -5,6 +5,7 @@ mod cargo;
 mod ci;
 mod conformance;
 mod engines;
+mod gguf;
 mod install;
 mod neon;
 mod python;
@@ -25,6 +26,7 @@ const TASKS: &[Task] = &[
     ("install", " install from git and from the packaged crates, and use both outside the checkout", install::run),
     ("engines", "[ARGUMENT]...  install the three loaders and try each architecture, scheme and engine", engines::run),
     ("quality", "MODEL --text FILE...  measure calibrated models in torch, beside llmcompressor's", quality::run),
+    ("gguf", "PART [MODEL]...  check types, decoding, loss and speed against llama.cpp", gguf::run),
     ("bench", "[PART]...  run the benchmarks beside the peers and print one table of ratios", bench::run),
 ];
 
