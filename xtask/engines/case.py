@@ -15,7 +15,15 @@ from survey import LEAST_LOGITS_DB, Tiny
 from worker import Report
 
 # Errors that show a limit of these checks, which have no GPU and no speakers, and no fault.
-LIMITS = ("NVIDIA driver", "CUDA error", "'CPU' backend", "symbol: cu", "cuBLAS", "spk_dict.pt")
+LIMITS = (
+    "NVIDIA driver",
+    "CUDA error",
+    "'CPU' backend",
+    "symbol: cu",
+    "active drivers",
+    "cuBLAS",
+    "spk_dict.pt",
+)
 # In transformers, weights are compared with the decoded model's, and differ by bf16's rounding.
 LEAST_DB_OF_A_COPY = 35.0
 # Elsewhere they are compared with the plain model's, and must be as near as the program measured.
@@ -76,6 +84,9 @@ class Program:
         dtype = ["--dtype", "f32"] if engine == "vllm" else []
         decoded = written.folder.with_name(f"decoded-{engine}")
         logits = model.has_logits_in(engine) and (with_logits or engine == "transformers")
+        # The decoded model has no quantised activations, which transformers imitates in a mix.
+        if engine == "transformers" and written.report["engines"][0]["quantizes_activations"]:
+            logits &= written.report["engines"][0]["gpus"] is not None
         job = {"kind": "load", "folder": written.folder, "decoded": decoded, "logits": logits}
         job |= {"weights": model.weights_in(engine), **more}
         key = digest("load", written.folder, logits, more)

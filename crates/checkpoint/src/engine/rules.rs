@@ -59,6 +59,8 @@ pub(crate) enum Quirk {
     FusesWholeTiles,
     /// In some models it loads the shared expert as one more routed expert.
     FusesSharedExpert,
+    /// In Llama 4, once it has met a stack of experts, it takes all later experts for stacks.
+    ExpectsMoreStacks,
     /// It has names of its own for the layers of towers.
     RenamesTowers,
     /// It splits the head by words, which the scales of tiles cannot follow.
@@ -124,7 +126,8 @@ const VLLM: Rules = Rules {
         takes(&["fp8_tensor", "fp8_channel", "fp8_block"], DYNAMIC, Right, ADA, "0.36.0"),
         takes(&["fp8_tensor", "fp8_channel", "fp8_block"], WEIGHT_ONLY, Error, Plain, "0.36.0"),
         takes(&["int8"], DYNAMIC, Right, Quantized, "0.36.0"),
-        takes(INTEGERS, WEIGHT_ONLY, Right, Plain, "0.36.0"),
+        takes(&["int4", "int4_g64", "int4_g32"], WEIGHT_ONLY, Right, Plain, "0.36.0"),
+        takes(&["int8"], WEIGHT_ONLY, Error, Plain, "0.36.0"),
         takes(&["nvfp4", "mxfp6"], WEIGHT_ONLY, Right, Plain, "0.36.0"),
         takes(&["mxfp8"], DYNAMIC, Right, BLACKWELL, "0.36.0"),
         // Where the GPU has MX units it uses them, whatever the config says.
@@ -138,6 +141,7 @@ const VLLM: Rules = Rules {
     quirks: &[
         (Quirk::ZeroesSubnormalScalesUnless(FloatType::Bf16), "0.36.0"),
         (Quirk::FusesWholeTiles, "0.36.0"),
+        (Quirk::ExpectsMoreStacks, "0.36.0"),
         (Quirk::RenamesTowers, "0.36.0"),
         (Quirk::SplitsHeadByWords, "0.36.0"),
     ],

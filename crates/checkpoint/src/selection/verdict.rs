@@ -70,10 +70,15 @@ pub(crate) fn judge(proposal: &Proposal<'_, '_>, engine: Engine) -> EngineReport
         quantizes_activations: false,
         gpus: None,
     };
+    let architecture = &proposal.layers.architecture;
     let mut inputs = Vec::new();
     for form in proposal.forms_of(|_| true) {
         match rules.takes(&form) {
             Some(takes) => inputs.push(takes.inputs),
+            // A loader that misreads the commonest form never looks at the config of some layers.
+            None if architecture.verdict(engine, "fp8_channel") == Verdict::Wrong => {
+                report.add(Verdict::Wrong, || format!("it takes {form} for plain weights"));
+            }
             None => report.add(Verdict::Fails, || format!("it cannot run {form}")),
         }
         // Left to decode in the first call, it imitates what the config asks for.
@@ -96,7 +101,6 @@ pub(crate) fn judge(proposal: &Proposal<'_, '_>, engine: Engine) -> EngineReport
             report.add(verdict, || reason);
         }
     }
-    let architecture = &proposal.layers.architecture;
     for (trial, subject) in trials_for(proposal, engine) {
         report.add(architecture.verdict(engine, trial), || {
             format!("a model of type `{}` {subject}", architecture.model_type)
@@ -172,6 +176,13 @@ fn harm_of(quirk: Quirk, proposal: &Proposal<'_, '_>, engine: Engine) -> Option<
                 "it reads the experts of all layers in one scheme".into(),
             )
         }
+        Quirk::ExpectsMoreStacks => (
+            proposal.layers.architecture.family.experts.as_ref().is_some_and(|of| of.separate)
+                && experts.next().is_some()
+                && proposal.kept_units().any(|(unit, _)| is_expert(unit)),
+            Verdict::Fails,
+            "it cannot take this model's experts quantised in only some layers".into(),
+        ),
         Quirk::DecodesLate => (
             float_type != FloatType::Bf16 && !can_decode_early(proposal, engine),
             Verdict::Fails,

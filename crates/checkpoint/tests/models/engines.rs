@@ -104,6 +104,10 @@ fn the_report_says_what_each_engine_will_do() {
     edit_json(&model.join("config.json"), |config| config["dtype"] = "float16".into());
     assert_fails(for_sglang(Scheme::MXFP4), &["only in a bfloat16 model"]);
 
+    // SGLang's gpt-oss never asks how its attention is quantised, so it refuses no scheme.
+    let gpt_oss = dense(&bench, "gpt_oss");
+    assert_fails(bench.quantize(&gpt_oss, Scheme::MXFP8_E4M3), &["sglang would raise no error"]);
+
     let bare = bench.file(&llama(32).1);
     assert_eq!(bench.quantize(&bare, Scheme::MXFP4).unwrap().1.engines, []);
     let options = for_engine(Scheme::MXFP4, Engine::Vllm);

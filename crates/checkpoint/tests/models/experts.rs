@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use serde_json::{Value, json};
-use tensorbits_checkpoint::{Engine, KeepReason, QuantizeOptions, Verdict};
+use tensorbits_checkpoint::{Activations, Engine, KeepReason, QuantizeOptions, Verdict};
 use tensorbits_quant::Scheme;
 
 use crate::engines::{for_engine, verdicts};
@@ -165,6 +165,21 @@ fn with_no_engine_chosen_experts_suit_all_three_or_the_run_stops() {
     let only = |engine| bench.quantize_with(&model, &for_engine(Scheme::MXFP8_E4M3, engine));
     assert_eq!(reason(&only(Engine::Vllm).unwrap().1, EXPERT), None);
     assert_fails(only(Engine::Transformers), &["experts", "fp8_channel"]);
+}
+
+#[test]
+fn experts_that_vllm_would_stop_at_are_refused() {
+    let bench = Bench::new();
+    let mut options = for_engine(Scheme::INT8, Engine::Vllm);
+    options.activations = Some(Activations::None);
+    assert_fails(bench.quantize_with(&qwen3_moe(&bench), &options), &["experts", "int4"]);
+
+    let names = ["feed_forward.experts.gate_up_proj", "feed_forward.experts.down_proj"];
+    let model = bench.folder(&config("llama4_text"), &stacked(&mixture(2, 0.04), names, true));
+    let mut options = for_engine(Scheme::INT4, Engine::Vllm);
+    bench.quantize_with(&model, &options).unwrap();
+    options.skip = vec!["model.layers.0".into()];
+    assert_fails(bench.quantize_with(&model, &options), &["only some layers"]);
 }
 
 #[test]
