@@ -1,6 +1,7 @@
 //! Repository automation: `cargo xtask COMMAND`, with one module per command.
 
 mod bench;
+mod c;
 mod cargo;
 mod ci;
 mod conformance;
@@ -22,6 +23,7 @@ const TASKS: &[Task] = &[
     ("ci", "[STEP]...  run every check that needs only a Rust toolchain, or the steps named", ci::run),
     ("conformance", "[--exhaustive] [--vectors DIR]  run the cross-crate suite", conformance::run),
     ("python", "[PYTEST ARGUMENT]...  build and test the Python package, and lint all Python", python::run),
+    ("c", "install PREFIX | test | header  install the C library, test it from C and C++, or write its header", c::run),
     ("neon", " run the suite and the kernels' tests for 64-bit Arm (needs qemu-user and a cross toolchain)", neon::run),
     ("install", " install from git and from the packaged crates, and use both outside the checkout", install::run),
     ("engines", "[ARGUMENT]...  install the three loaders and try each architecture, scheme and engine", engines::run),
