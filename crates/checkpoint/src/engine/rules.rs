@@ -61,6 +61,10 @@ pub(crate) enum Quirk {
     FusesSharedExpert,
     /// In Llama 4, once it has met a stack of experts, it takes all later experts for stacks.
     ExpectsMoreStacks,
+    /// It takes the size of tiles only from the group that names all linear layers.
+    ReadsTilesFromLinearGroup,
+    /// In some models it takes a quantised head for a plain one.
+    MayMisreadHead,
     /// It has names of its own for the layers of towers.
     RenamesTowers,
     /// It splits the head by words, which the scales of tiles cannot follow.
@@ -156,7 +160,8 @@ const SGLANG: Rules = Rules {
         takes(INTEGERS, WEIGHT_ONLY, Right, Plain, "1.0.1"),
         takes(&["nvfp4"], WEIGHT_ONLY, Right, Plain, "1.0.1"),
         takes(&["mxfp4"], WEIGHT_ONLY, WrongUnlessTried, Plain, "1.0.1"),
-        takes(&["mxfp4"], DYNAMIC, WrongUnlessTried, Plain, "1.0.1"),
+        // It expects scales for the experts' inputs, which this form lacks.
+        takes(&["mxfp4"], DYNAMIC, Wrong, Plain, "1.0.1"),
         takes(&["mxfp4"], GPT_OSS, Right, Plain, "1.0.1"),
         takes(&["nvfp4"], STATIC, Right, QuantizedOn("Blackwell"), "1.0.1"),
         takes(&["fp8_tensor"], STATIC, Right, ADA, "1.0.1"),
@@ -166,6 +171,8 @@ const SGLANG: Rules = Rules {
         (Quirk::ZeroesSubnormalScalesUnless(FloatType::F16), "1.0.1"),
         (Quirk::FusesWholeTiles, "1.0.1"),
         (Quirk::FusesSharedExpert, "1.0.1"),
+        (Quirk::ReadsTilesFromLinearGroup, "1.0.1"),
+        (Quirk::MayMisreadHead, "1.0.1"),
         (Quirk::RenamesTowers, "1.0.1"),
         (Quirk::SplitsHeadByWords, "1.0.1"),
         (Quirk::NeedsBf16For("mxfp4"), "1.0.1"),

@@ -96,6 +96,10 @@ impl<'l, 'a> Proposal<'l, 'a> {
                 return Some((KeepReason::Loader, Verdict::Wrong));
             }
         }
+        let is_head = member.vouched == Some(KeepReason::OutputHead);
+        if is_head && engine == self.engine && rules.has(Quirk::MayMisreadHead) {
+            return Some((KeepReason::Loader, Verdict::Wrong));
+        }
         let is_tower = member.vouched == Some(KeepReason::Tower);
         let by_rule = match rules.takes(&form).filter(|_| self.is_merged(engine, unit)) {
             Some(takes) => match takes.experts {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use tensorbits_minifloat::FloatType;
+use tensorbits_quant::Block;
 
 use super::layers::Unit;
 use super::proposal::Proposal;
@@ -97,6 +98,10 @@ pub(crate) fn judge(proposal: &Proposal<'_, '_>, engine: Engine) -> EngineReport
         judge_unit(proposal, unit, &mut report);
     }
     for quirk in rules.quirks() {
+        // That error comes from a kernel, so it is not relied on to stop wrong weights.
+        if matches!(quirk, Quirk::NeedsBf16For(_)) && report.verdict == Verdict::Wrong {
+            continue;
+        }
         if let Some((verdict, reason)) = harm_of(quirk, proposal, engine) {
             report.add(verdict, || reason);
         }
@@ -183,6 +188,15 @@ fn harm_of(quirk: Quirk, proposal: &Proposal<'_, '_>, engine: Engine) -> Option<
             Verdict::Fails,
             "it cannot take this model's experts quantised in only some layers".into(),
         ),
+        Quirk::ReadsTilesFromLinearGroup => {
+            let has_tiles = |form: &Form| matches!(form.scheme.block(), Block::Tile { .. });
+            let linear = proposal.forms_of(|unit| unit.experts.is_none());
+            (
+                forms.iter().any(has_tiles) && !linear.iter().all(has_tiles),
+                Verdict::Fails,
+                "it takes fp8_block in a mix only as the scheme of all linear layers".into(),
+            )
+        }
         Quirk::DecodesLate => (
             float_type != FloatType::Bf16 && !can_decode_early(proposal, engine),
             Verdict::Fails,

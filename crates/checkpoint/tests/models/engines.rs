@@ -193,6 +193,8 @@ fn use_gives_layers_and_their_siblings_another_scheme() {
         sqnr_db(&read(&model)[&name].values(), &decoded[&name].values())
     };
     assert!((17.0..22.0).contains(&sqnr("self_attn.v_proj")) && sqnr("mlp.down_proj") > 30.0);
+    let (_, report) = run(&model, &[("*.q_proj", Scheme::FP8_BLOCK)]).unwrap();
+    assert_eq!(verdicts(&report)[1..], [Verdict::Loads, Verdict::Fails]);
     let both = [("*.q_proj", Scheme::MXFP4), ("*.k_proj", Scheme::NVFP4)];
     assert_fails(run(&model, &both), &["--use", "loaded as one"]);
     assert_fails(run(&model, &[("*.nothing", Scheme::MXFP4)]), &["--use", "matches no tensor"]);
