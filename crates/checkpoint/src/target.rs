@@ -67,7 +67,14 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, QuantError> {
         match Self::MIXES.into_iter().find(|mix| mix.to_string().eq_ignore_ascii_case(text)) {
             Some(mix) => Ok(mix),
-            None => text.parse::<Scheme>().map(Self::from),
+            None => text.parse::<Scheme>().map(Self::from).map_err(|mut error| {
+                if let QuantError::Unknown { expected, .. } = &mut error
+                    && expected.starts_with("one of the schemes")
+                {
+                    expected.extend(Self::MIXES.map(|mix| format!(", {mix}")));
+                }
+                error
+            }),
         }
     }
 }
