@@ -175,8 +175,10 @@ fn harm_of(quirk: Quirk, proposal: &Proposal<'_, '_>, engine: Engine) -> Option<
         Quirk::UnpacksAllExperts => {
             let forms = proposal.forms_of(is_expert);
             let has_plain = proposal.kept_units().any(|(unit, _)| is_expert(unit));
+            // Packed draft experts rule out the group that lets plain experts through.
+            let with_drafts = proposal.forms_of(|unit| proposal.is_merged(engine, unit));
             (
-                forms.len() > 1 || (has_plain && forms.iter().any(is_unpacked)),
+                forms.len() > 1 || (has_plain && with_drafts.iter().any(is_unpacked)),
                 Verdict::Wrong,
                 "it reads the experts of all layers in one scheme".into(),
             )
