@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use crate::cargo::{capture, execute, root};
 
 const PACKAGE: &str = "crates/python";
+const NATIVE_MODULES: [&str; 2] = ["tensorbits._native", "tensorbits._graph"];
 
 /// The virtual environment in `target/python`. Peers that are installed there stay.
 pub(crate) struct Environment {
@@ -93,5 +94,5 @@ fn check_types(environment: &Environment) -> Result<()> {
         execute(environment.module("mypy").args(files))?;
     }
     let mut stubtest = environment.module("mypy.stubtest");
-    execute(stubtest.args(["--mypy-config-file", ".mypy.ini", "tensorbits._native"]))
+    execute(stubtest.args(["--mypy-config-file", ".mypy.ini"]).args(NATIVE_MODULES))
 }
