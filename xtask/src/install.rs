@@ -10,13 +10,18 @@ use anyhow::{Result, ensure};
 
 use crate::cargo::{capture, cargo, execute, root};
 
-const LIBRARIES: [&str; 8] = [
+const LIBRARIES: [&str; 13] = [
+    "tensorbits-simd",
     "tensorbits-shape",
     "tensorbits-tensor",
     "tensorbits-minifloat",
     "tensorbits-graph",
     "tensorbits-quant",
     "tensorbits-layout",
+    "tensorbits-verify",
+    "tensorbits-solver",
+    "tensorbits-transformer",
+    "tensorbits-container",
     "tensorbits-checkpoint",
     "tensorbits",
 ];
@@ -79,14 +84,15 @@ fn unpack_packages(builds: &Path, outside: &Path) -> Result<Vec<String>> {
     LIBRARIES.into_iter().map(patch).collect()
 }
 
-/// Quantises the sample and back with the program that is installed under `prefix`.
+/// Calibrates the sample and decodes it again with the program that is installed under `prefix`.
 fn main_job(prefix: &Path) -> Result<()> {
     let program = |arguments: [&str; 1], paths: &[PathBuf]| {
         let mut command = Command::new(prefix.join("bin/tensorbits"));
         command.args(arguments).args(paths).current_dir(prefix);
         command
     };
-    execute(program(["quantize"], &[root().join(SAMPLE), "small".into()]).args(["--to", "mxfp6"]))?;
+    let mut quantize = program(["quantize"], &[root().join(SAMPLE), "small".into()]);
+    execute(quantize.args(["--to", "mxfp6", "--calibrate", "--tokens", "512"]))?;
     capture(&mut program(["dequantize"], &["small".into(), "plain".into()]))?;
     capture(&mut program(["check"], &["plain".into()]))?;
     let size =
