@@ -130,6 +130,8 @@ fn why_no_weights(folder: &Path, names: &[String]) -> String {
         format!(
             "has {shard}, but no model.safetensors.index.json to say which files make up the model"
         )
+    } else if let Some(gguf) = names.iter().find(|name| name.ends_with(".gguf")) {
+        format!("holds GGUF weights; name the file itself, such as {gguf}")
     } else if let Some(other) = names.iter().find(|name| looks_like_weights(name)) {
         format!(
             "has its weights in {other}, and only safetensors weights can be read from a folder; \

@@ -41,33 +41,39 @@ pub(super) fn faults(
     architecture: &Architecture<'_>,
     monitor: &Monitor,
 ) -> Result<Vec<Finding>> {
-    // Each numbered layer of the language model, with what follows its number in each name.
-    let mut layers = BTreeMap::<(&str, usize), BTreeSet<&str>>::new();
+    let config = &source.model.config;
+    let numbered = || {
+        let weights = source.weights.iter().filter(|weight| !architecture.is_draft(&weight.name));
+        weights.filter_map(|weight| {
+            let (list, number) = split_leaf(layer_of(&weight.name));
+            Some((weight, list, number.parse::<usize>().ok()?))
+        })
+    };
     // Each module, with the names of the matrices directly below it.
     let mut modules = BTreeMap::<&str, Vec<&str>>::new();
-    for (at, weight) in source.weights.iter().enumerate() {
+    for (at, (weight, ..)) in numbered().enumerate() {
         monitor.poll(at)?;
-        let layer = layer_of(&weight.name);
-        let (list, number) = split_leaf(layer);
-        let Ok(number) = number.parse() else { continue };
-        if architecture.is_draft(&weight.name) {
-            continue;
-        }
         if weight.shape.len() == 3 || weight.shape.len() == 2 && weight.name.ends_with(".weight") {
             let (parent, leaf) = split_leaf(module_of(&weight.name));
             modules.entry(parent).or_insert_with(|| Vec::with_capacity(1)).push(leaf);
         }
+    }
+    let in_modules = incomplete_modules(config, modules);
+
+    // Each numbered layer of the language model, with what follows its number in each name.
+    let mut layers = BTreeMap::<(&str, usize), BTreeSet<&str>>::new();
+    for (at, (weight, list, number)) in numbered().enumerate() {
+        monitor.poll(at)?;
         if architecture.rooted(list).rest == "layers" {
             let names = layers.entry((list, number)).or_default();
             if is_usual(weight, architecture) {
-                names.insert(&weight.name[layer.len()..]);
+                names.insert(&weight.name[layer_of(&weight.name).len()..]);
             }
         }
     }
-    let config = &source.model.config;
     let mut findings = ends(source, architecture);
     findings.extend(too_few_layers(config, &layers));
-    findings.extend(incomplete_modules(config, &modules));
+    findings.extend(in_modules);
     findings.extend(incomplete_layers(config, &layers));
     let mut named = BTreeSet::new();
     findings.retain(|finding| named.insert(finding.subject.clone()));
@@ -131,7 +137,7 @@ fn too_few_layers(
 }
 
 /// Modules that lack a layer which their others need, and layers that lack experts.
-fn incomplete_modules(config: &JsonObject, modules: &BTreeMap<&str, Vec<&str>>) -> Vec<Finding> {
+fn incomplete_modules(config: &JsonObject, modules: BTreeMap<&str, Vec<&str>>) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut experts = BTreeMap::<_, usize>::new();
     for (module, leaves) in modules {

@@ -138,6 +138,13 @@ pub(crate) fn add_doubts(proposal: &Proposal<'_, '_>, report: &mut EngineReport)
         let name = fold_numbers(module_of(&member.weight.name));
         report.add(Verdict::Untried, || format!("a quantised `{name}`"));
     }
+    let mut members = proposal.chosen().flat_map(|unit| &unit.members);
+    let has_head = members.any(|member| member.vouched == Some(KeepReason::OutputHead));
+    if has_head && Rules::of(report.engine).has(Quirk::MayMisreadHead) {
+        report.add(Verdict::Wrong, || {
+            "in some models, such as Mixtral, it takes a quantised head for a plain one".into()
+        });
+    }
     if proposal.layers.is_renamed && report.engine != Engine::BASELINE {
         report.add(Verdict::Untried, || "a file with these names for its layers".into());
     }

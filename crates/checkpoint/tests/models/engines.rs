@@ -224,3 +224,15 @@ fn another_table_of_architectures_can_be_given() {
     fs::write(&path, r#"{"familys": []}"#).unwrap();
     assert_fails(bench.quantize_with(&model, &options), &["table of architectures", "familys"]);
 }
+
+#[test]
+fn the_report_warns_of_an_engine_that_may_misread_a_quantised_head() {
+    let bench = Bench::new();
+    let names = ["model.layers.0.self_attn.o_proj.weight", "lm_head.weight"];
+    let weights = names.map(|name| (name.to_owned(), Tensor::random(&[128, 128], 1.0, 1)));
+    let model = bench.folder(&json!({"model_type": "llama"}), &weights.into_iter().collect());
+    let mut options = QuantizeOptions::new(Scheme::NVFP4);
+    options.include = vec!["lm_head".into()];
+    let (_, report) = bench.quantize_with(&model, &options).unwrap();
+    assert_eq!(verdicts(&report), [Verdict::Untried, Verdict::Untried, Verdict::Wrong]);
+}

@@ -97,7 +97,7 @@ fn what_is_no_model_is_told_by_its_cause() {
 
     assert_fails(inspect(bench.fresh()), &["cannot read"]);
     assert_fails(with("pytorch_model.bin", b"PK"), &["pytorch_model.bin", "only safetensors"]);
-    assert_fails(with("tiny-Q4_K_M.gguf", b"GGUF"), &[".gguf", "only safetensors"]);
+    assert_fails(with("tiny-Q4_K_M.gguf", b"GGUF"), &["tiny-Q4_K_M.gguf", "name the file"]);
     assert_fails(
         with("model-00001-of-00002.safetensors", &sound),
         &["no model.safetensors.index.json"],

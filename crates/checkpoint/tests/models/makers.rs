@@ -260,7 +260,8 @@ fn packed_integers_take_zero_points_and_an_order_of_groups() {
 #[test]
 fn a_tensor_or_a_setting_that_is_not_explained_is_refused() {
     let bench = Bench::new();
-    let models: [(fn() -> (Value, Tensors), &str); 4] =
+    type Maker = fn() -> (Value, Tensors);
+    let models: [(Maker, &str); 4] =
         [(modelopt, "a"), (mixed, "m.two"), (|| quark("fp6_e2m3"), "a"), (|| deepseek(2, 4), "a")];
     for (model, layer) in models {
         for leaf in
