@@ -12,7 +12,7 @@ use crate::file::OpenFile;
 use crate::json::CONFIG;
 use crate::links::Bounds;
 use crate::model::{Container, Model};
-use crate::roles::{Role, model_files};
+use crate::roles::{RECORD, Role, model_files};
 use crate::safetensors::LFS_POINTER;
 
 /// Folders that describe the source's download. They are named whole, and never copied.
@@ -118,9 +118,10 @@ impl Companions {
         self.files.values().map(|file| file.len).sum()
     }
 
-    /// The files that go along.
+    /// The files of the source that go along.
     pub fn copied(&self) -> Vec<String> {
-        self.files.keys().map(|file| file.to_string_lossy().into()).collect()
+        let of_source = self.files.keys().filter(|file| *file != Path::new(RECORD));
+        of_source.map(|file| file.to_string_lossy().into()).collect()
     }
 
     /// The files of the source that do not.
