@@ -116,7 +116,11 @@ fn requantized(case: &Requantized, recorder: &mut Recorder) -> Result<()> {
                     Vec::from_iter(tensors.iter().map(|(name, t)| (name, t.dtype, &t.shape)))
                 });
                 recorder.equal_slices(sample, &found, &expected);
-                recorder.equal(sample, description(&paths[0])?, description(&paths[1])?);
+                recorder.equal(
+                    sample,
+                    description(&paths[0], &[])?,
+                    description(&paths[1], &ABSENT_HEADS)?,
+                );
             }
             Aspect::Values => {
                 let found = decode(&paths[0], FloatType::F32)?;
@@ -175,14 +179,20 @@ fn modelopt_codes(theirs: &Tensors, recorder: &mut Recorder) -> Result<()> {
     Ok(())
 }
 
-/// What a compressed-tensors config says of the weights.
-fn description(folder: &Path) -> Result<Vec<Value>> {
+/// Heads that a loader may add. llmcompressor does not list them, so they load as packed layers.
+const ABSENT_HEADS: [&str; 3] = ["score", "classifier", "qa_outputs"];
+
+/// What a compressed-tensors config says of the weights, with some more layers ignored.
+fn description(folder: &Path, also_ignored: &[&str]) -> Result<Vec<Value>> {
     let config: Value = serde_json::from_slice(&fs::read(folder.join("config.json"))?)?;
     let stated = &config["quantization_config"];
     let groups = stated["config_groups"].as_object().context("config_groups")?.values();
     let groups = groups.flat_map(|group| ["format", "targets", "weights"].map(|key| &group[key]));
-    let top = ["quant_method", "quantization_status", "format", "ignore"].map(|key| &stated[key]);
-    Ok(top.into_iter().chain(groups).cloned().collect())
+    let top = ["quant_method", "quantization_status", "format"].map(|key| &stated[key]);
+    let mut ignored: Vec<String> = serde_json::from_value(stated["ignore"].clone())?;
+    ignored.extend(also_ignored.iter().map(|&name| name.into()));
+    ignored.sort();
+    Ok(top.into_iter().chain(groups).cloned().chain([ignored.into()]).collect())
 }
 
 fn decode(model: &Path, dtype: FloatType) -> Result<Tensors> {
